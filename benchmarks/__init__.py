@@ -1,0 +1,1 @@
+"""Times cuepool beside its peers. Run with `python -m benchmarks [suite ...]`."""

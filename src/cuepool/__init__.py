@@ -1,0 +1,125 @@
+"""Run many jobs against something that cannot take them all at once."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+from ._fronts.collections import Each
+from ._fronts.outlet import Results
+from ._fronts.pool import Pool
+from ._fronts.signatures import (
+    ExecutorOption,
+    ItemFunction,
+    Items,
+    MapOptions,
+    RetryOption,
+    TaskFunction,
+    TaskOptions,
+)
+from ._fronts.tasks import TaskHandle
+from ._values.checks import Cost, Duration, TaskKey
+from ._values.context import MapTaskContext, RecordContext, TaskContext
+from ._values.errors import (
+    FatalError,
+    MapAsyncTimeoutError,
+    PoolCancelledError,
+    PoolDeadlockError,
+    PoolError,
+    PoolTimeoutError,
+    PoolValidationError,
+)
+from ._values.outcomes import Cancelled, Fulfilled, Rejected, Settled, TaskStatus
+from ._values.overload import Overloaded
+from ._values.retry import Retry, RetryBackoff, RetryContext, RetryPredicate
+from ._values.signal import AbortSignal
+
+if TYPE_CHECKING:
+    from ._streams.failure import Failure
+    from ._streams.stream import Pipeline, Stream, merge, pipeline, stream
+    from ._streams.signatures import FailureHandler, MapAsyncOptions, RecordFunction
+    from ._values.hooks import (
+        Hooks,
+        TaskCancelEvent,
+        TaskErrorEvent,
+        TaskRetryEvent,
+        TaskStartEvent,
+        TaskSuccessEvent,
+    )
+    from ._values.stats import KeyStats, PoolStats
+
+__all__ = [
+    "AbortSignal",
+    "Cancelled",
+    "Cost",
+    "Duration",
+    "Each",
+    "ExecutorOption",
+    "Failure",
+    "FailureHandler",
+    "FatalError",
+    "Fulfilled",
+    "Hooks",
+    "ItemFunction",
+    "Items",
+    "KeyStats",
+    "MapAsyncOptions",
+    "MapAsyncTimeoutError",
+    "MapOptions",
+    "MapTaskContext",
+    "Overloaded",
+    "Pipeline",
+    "Pool",
+    "PoolCancelledError",
+    "PoolDeadlockError",
+    "PoolError",
+    "PoolStats",
+    "PoolTimeoutError",
+    "PoolValidationError",
+    "RecordContext",
+    "RecordFunction",
+    "Rejected",
+    "Results",
+    "Retry",
+    "RetryBackoff",
+    "RetryContext",
+    "RetryOption",
+    "RetryPredicate",
+    "Settled",
+    "Stream",
+    "TaskCancelEvent",
+    "TaskContext",
+    "TaskErrorEvent",
+    "TaskFunction",
+    "TaskHandle",
+    "TaskKey",
+    "TaskOptions",
+    "TaskRetryEvent",
+    "TaskStartEvent",
+    "TaskStatus",
+    "TaskSuccessEvent",
+    "merge",
+    "pipeline",
+    "stream",
+]
+
+# Loaded on first use, so that a program pays only for the parts that it needs.
+_LAZY = {
+    "._streams.failure": "Failure",
+    "._streams.stream": "Pipeline Stream merge pipeline stream",
+    "._streams.signatures": "FailureHandler MapAsyncOptions RecordFunction",
+    "._values.hooks": (
+        "Hooks TaskCancelEvent TaskErrorEvent TaskRetryEvent TaskStartEvent TaskSuccessEvent"
+    ),
+    "._values.stats": "KeyStats PoolStats",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LAZY.items():
+            if name in names.split():
+                globals()[name] = value = getattr(_import_module(module, __name__), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,105 @@
+"""Finds jobs that await their own engine for something that can never happen.
+
+Start by supposing that every such job is stuck. Acquit each one whose wait could end even so,
+until none is acquitted. Those that remain wait only on each other.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from .._values.errors import PoolDeadlockError
+from .job import DECIDING, RETRYING, SUCCEEDED, Job
+
+if TYPE_CHECKING:
+    from .queue import Lane
+    from .scheduler import Engine
+
+
+class Prospects:
+    """What can still happen if the jobs in `stuck` never end."""
+
+    def __init__(self, engine: Engine, jobs: Iterable[Job]) -> None:
+        self.engine = engine
+        self.stuck: dict[Job, None] = {}
+        self._slots = 0
+        self._keys: Counter[Lane | None] = Counter()
+        for job in jobs:
+            self.suspect(job)
+
+    def suspect(self, job: Job) -> None:
+        self.stuck[job] = None
+        self._slots += job.state != DECIDING
+        self._keys[job.lane] += 1
+
+    def acquit(self, job: Job) -> None:
+        del self.stuck[job]
+        self._slots -= job.state != DECIDING
+        self._keys[job.lane] -= 1
+
+    @property
+    def no_slot_left(self) -> bool:
+        return self._slots >= self.engine.concurrency
+
+    def can_finish(self, job: Job) -> bool:
+        if job.state > RETRYING:
+            return job.state >= SUCCEEDED or job not in self.stuck
+        return not self.no_slot_left and (job.lane is None or self._keys[job.lane] < job.lane.limit)
+
+    def stranded(self) -> int:
+        """How many queued jobs can never start."""
+        if self.no_slot_left:
+            return self.engine.queued
+        return sum(lane.queued for lane, held in self._keys.items() if lane and held >= lane.limit)
+
+
+CanEnd: TypeAlias = Callable[[Prospects], bool]
+
+
+class Wait(NamedTuple):
+    future: asyncio.Future[None]
+    can_end: CanEnd
+
+
+def break_deadlock(engine: Engine, blocked: dict[Job, Wait]) -> None:
+    """Fail one wait, if any can never end. Its job's next step brings on another look."""
+    prospects = Prospects(engine, (job for job, wait in blocked.items() if not wait.future.done()))
+    acquitting = True
+    while acquitting:
+        acquitting = False
+        for job in reversed(list(prospects.stuck)):
+            if blocked[job].can_end(prospects):
+                prospects.acquit(job)
+                acquitting = True
+    if not prospects.stuck:
+        return
+    no_slot_left = prospects.no_slot_left
+    if no_slot_left and engine.pacer is not None and engine.pacer.make_room():
+        return
+    job = _culprit(prospects, blocked)
+    if no_slot_left:
+        cause = (
+            "every slot is held by a task that itself awaits this pool: use a second pool for "
+            "the inner work, or add() it without awaiting it"
+        )
+    else:
+        cause = (
+            "it awaits a task that needs the key it holds, or that awaits it in turn: call the "
+            "inner function directly, give it another key, or add() it without awaiting it"
+        )
+    error = PoolDeadlockError(f"{job.group.describe(job)} would wait for ever, as {cause}")
+    blocked[job].future.set_exception(error)
+
+
+def _culprit(prospects: Prospects, blocked: dict[Job, Wait]) -> Job:
+    """The latest job that stands in its own way, rather than one that only waits behind it."""
+    latest_first = list(reversed(prospects.stuck))
+    for job in latest_first:
+        prospects.acquit(job)
+        if blocked[job].can_end(prospects):
+            return job
+        prospects.suspect(job)
+    return latest_first[0]

@@ -1,0 +1,137 @@
+"""Lets one asyncio.Task run job after job without any of them being able to tell.
+
+A task per job costs more than all the rest of the engine. So a task is reused, but only while
+it is as good as new. It is retired after a job that changed a context variable, kept a strong or
+weak reference to it, cancelled it, named it, read its name, or put a callback or an attribute
+on it. Where that cannot be seen (a task factory, another interpreter), nothing is reused.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import sys
+import weakref
+from collections.abc import Callable, Coroutine
+from contextvars import Context, copy_context
+from typing import Any
+
+_CAN_SEE_TRACES = sys.implementation.name == "cpython"
+_NO_VARIABLES = Context()
+_last_snapshot: Callable[[], Context | None] = weakref.ref(_NO_VARIABLES)
+
+_references = sys.getrefcount if _CAN_SEE_TRACES else id
+_weak_references = weakref.getweakrefcount
+# A Context refers last to its immutable map of variables, which every `set` replaces. Comparing
+# contexts with == would call the values' own __eq__, and miss a change to an equal value.
+_referents = gc.get_referents
+
+
+def snapshot() -> Context:
+    """The current context variables. Equal snapshots in a row are one object, never entered."""
+    global _last_snapshot
+    context = copy_context()
+    if not context:
+        return _NO_VARIABLES
+    last = _last_snapshot()
+    if _CAN_SEE_TRACES and last and _referents(last)[-1] is _referents(context)[-1]:
+        return last
+    _last_snapshot = weakref.ref(context)
+    return context
+
+
+def can_reuse_tasks(loop: asyncio.AbstractEventLoop) -> bool:
+    return _CAN_SEE_TRACES and loop.get_task_factory() is None
+
+
+class Tenancy:
+    """A task, and what it looked like before its first job."""
+
+    __slots__ = ("_context", "_strong", "_variables", "_weak", "origin", "spent", "task")
+
+    task: asyncio.Task[None]
+    origin: Context | None  # the snapshot whose jobs this task can run
+    spent: bool
+
+    def start_reusable(
+        self, work: Coroutine[Any, Any, None], loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self.origin = None
+        self.spent = False
+        self._context = Context()
+        self.task = task = _WatchedTask(work, loop=loop, context=self._context)
+        object.__setattr__(task, "_tenancy", self)
+
+    def start_single_use(
+        self, work: Coroutine[Any, Any, None], loop: asyncio.AbstractEventLoop, origin: Context
+    ) -> None:
+        self.origin = origin
+        self.spent = True
+        self.task = origin.copy().run(loop.create_task, work)
+
+    def move_in(self, origin: Context) -> None:
+        """Take on a submitter's variables. Call this from the task, before its first job."""
+        self.origin = origin
+        self._variables = None
+        if origin:
+            for variable, value in origin.items():
+                variable.set(value)
+            self._variables = _referents(self._context)[-1]
+        self._strong = _references(self.task)
+        self._weak = _weak_references(self.task)
+
+    def is_as_new(self) -> bool:
+        return (
+            not self.spent
+            and _references(self.task) == self._strong
+            and _weak_references(self.task) == self._weak
+            and (
+                not self._context
+                if self._variables is None
+                else _referents(self._context)[-1] is self._variables
+            )
+        )
+
+    def move_out(self) -> None:
+        """Drop what a traceback through the task's frame would otherwise keep alive."""
+        del self.task
+        self.origin = self._variables = None
+        self._context = _NO_VARIABLES
+
+    def cancelled_at_shutdown(self) -> None:
+        """The task is being cancelled while its loop stands still, as `asyncio.run` ends."""
+        raise NotImplementedError
+
+
+class _WatchedTask(asyncio.Task[None]):
+    __slots__ = ("_tenancy",)
+
+    _tenancy: Tenancy
+
+    def cancel(self, msg: Any = None) -> bool:
+        self._tenancy.spent = True
+        if not self.done() and not self.get_loop().is_running():
+            self._tenancy.cancelled_at_shutdown()
+        return super().cancel(msg)
+
+    def get_name(self) -> str:
+        self._tenancy.spent = True
+        return super().get_name()
+
+    def set_name(self, value: object) -> None:
+        self._tenancy.spent = True
+        super().set_name(value)
+
+    def add_done_callback(self, fn: Callable[[Any], object], **options: Any) -> None:
+        self._tenancy.spent = True
+        super().add_done_callback(fn, **options)
+
+    if sys.version_info >= (3, 12):
+
+        def get_context(self) -> Context:
+            self._tenancy.spent = True
+            return super().get_context()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        self._tenancy.spent = True
+        super().__setattr__(name, value)

@@ -1,0 +1,82 @@
+"""One job, and the states that it goes through.
+
+    QUEUED -> RUNNING -> SUCCEEDED | FAILED | CANCELLED
+                ^  |  \\
+                |  v   v
+           RETRYING <- DECIDING
+
+A RUNNING job holds a slot and its key. It has no `worker` until its first step. A DECIDING job
+awaits an async retry policy, and a RETRYING one its delay or a slot; both hold only their key.
+A job whose timeout was reported while its code runs on is FAILED and still has its `worker`.
+Only the scheduler changes `state`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable
+from contextvars import Context
+from typing import TYPE_CHECKING, Any, Final
+
+if TYPE_CHECKING:
+    from .group import Group
+    from .observers import Timing
+    from .queue import Lane
+    from .worker import Worker
+
+QUEUED: Final = 0
+RETRYING: Final = 1
+RUNNING: Final = 2
+DECIDING: Final = 3
+SUCCEEDED: Final = 4
+FAILED: Final = 5
+CANCELLED: Final = 6
+
+# A rank is a serial number minus priority * PRIORITY_STEP, so one comparison orders two jobs.
+PRIORITY_STEP: Final = 1 << 64
+next_rank = itertools.count(1).__next__
+
+
+class Job:
+    __slots__ = (
+        "attempt",
+        "bill",
+        "context",
+        "group",
+        "index",
+        "item",
+        "key",
+        "lane",
+        "next",
+        "previous",
+        "rank",
+        "record",
+        "state",
+        "timing",
+        "value",
+        "worker",
+    )
+
+    # These are set only by the feature that reads them, so that others do not pay for them.
+    index: int
+    value: Any  # the result, the error or the reason, by final state
+    next: Job | None  # neighbours in the lane
+    previous: Job | None
+    timing: Timing
+    record: Any  # a stream's RecordContext
+
+    def __init__(self, group: Group, item: Any, context: Context) -> None:
+        self.group = group
+        self.item = item
+        self.context = context
+        self.rank = next_rank()
+        self.state = QUEUED
+        self.attempt = 1
+        self.key: Hashable = None
+        self.lane: Lane | None = None
+        self.worker: Worker | None = None
+        self.bill: Any = None  # the pacer's
+
+    @property
+    def id(self) -> str:
+        return f"task-{self.rank % PRIORITY_STEP}"

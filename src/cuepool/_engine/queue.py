@@ -1,0 +1,222 @@
+"""Which waiting job is next. Knows keys and ranks; knows nothing of slots, clocks or loops.
+
+The line holds the jobs that only lack a slot. Each key has a lane, which offers the line one job
+at a time, so a job that waits for its key is in nobody's way. Entries that no longer apply are
+skipped when they come up.
+"""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from heapq import heapify, heappop, heappush
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from .._values import checks
+from .job import QUEUED, RETRYING, Job
+
+if TYPE_CHECKING:
+    from .group import Group
+
+_rank = attrgetter("rank")
+
+
+class Lane:
+    """One key's jobs. It exists only while the key has work."""
+
+    # Queued jobs are linked through themselves: a deque would triple the cost of a key.
+    __slots__ = (
+        "due",
+        "first",
+        "key",
+        "last",
+        "limit",
+        "offered",
+        "queued",
+        "retrying",
+        "running",
+        "shared",
+    )
+
+    def __init__(self, key: Hashable, limit: int) -> None:
+        self.key = key
+        self.limit = limit
+        self.queued = self.running = self.retrying = 0
+        self.first: Job | None = None
+        self.last: Job | None = None
+        self.offered: Job | None = None
+        self.due: list[Job] | None = None  # retries whose delay is over, by rank
+        self.shared = False  # the queued jobs are of more than one group
+
+    def link(self, job: Job) -> None:
+        last = job.previous = self.last
+        job.next = None
+        if last is None:
+            self.first = job
+            self.shared = False
+        else:
+            last.next = job
+            self.shared = self.shared or last.group is not job.group
+        self.last = job
+        self.queued += 1
+
+    def unlink(self, job: Job) -> None:
+        previous, following = job.previous, job.next
+        job.previous = job.next = None
+        if previous is None:
+            self.first = following
+        else:
+            previous.next = following
+        if following is None:
+            self.last = previous
+        else:
+            following.previous = previous
+        self.queued -= 1
+
+    def holds_up_others(self, group: Group) -> bool:
+        waiting = [*(self.due or ()), *([self.first] if self.first else ())]
+        return (self.shared and self.queued > 0) or any(job.group is not group for job in waiting)
+
+
+def _applies(job: Job) -> bool:
+    return job.state <= RETRYING and (job.lane is None or job.lane.offered is job)
+
+
+class Queue:
+    __slots__ = ("_withdrawn", "early", "in_order", "lanes", "parked", "per_key")
+
+    def __init__(self, per_key: int | Callable[[Any], int]) -> None:
+        self.per_key = per_key
+        self.lanes: dict[Hashable, Lane] = {}
+        # The line has two parts, as most jobs arrive in order and need no heap.
+        self.in_order: deque[Job] = deque()
+        self.early: list[tuple[int, Job]] = []
+        self.parked: dict[Group, list[tuple[int, Job]]] = {}  # held back by their own group
+        self._withdrawn = 0
+
+    def open_lane(self, key: Hashable) -> Lane:
+        per_key = self.per_key
+        limit = per_key if type(per_key) is int else _limit_of(per_key, key)
+        return self.lanes.setdefault(key, Lane(key, limit))
+
+    def set_per_key(self, per_key: int | Callable[[Any], int]) -> None:
+        limits = [(lane, _limit_of(per_key, lane.key)) for lane in list(self.lanes.values())]
+        self.per_key = per_key
+        for lane, limit in limits:
+            lane.limit = limit
+            self.offer(lane)
+
+    def add(self, job: Job) -> None:
+        """Take in a new job, or a retry whose delay is over."""
+        lane = job.lane
+        if lane is None:
+            self.line_up(job)
+            return
+        if job.state == QUEUED:
+            lane.link(job)
+        else:
+            lane.due = lane.due or []
+            insort(lane.due, job, key=_rank)
+        self.offer(lane)
+
+    def line_up(self, job: Job) -> None:
+        in_order = self.in_order
+        if not in_order or in_order[-1].rank < job.rank:
+            in_order.append(job)
+        else:
+            heappush(self.early, (job.rank, job))
+
+    def offer(self, lane: Lane) -> None:
+        """Put the lane's next job in line, if its key allows. Call after any change to it."""
+        job = None
+        if lane.due:
+            if lane.running < lane.limit:
+                job = lane.due[0]
+        elif lane.running + lane.retrying < lane.limit:
+            job = lane.first
+        if job is not lane.offered:
+            lane.offered = job
+            if job is not None:
+                self.line_up(job)
+        if job is None and not (lane.running or lane.retrying or lane.queued):
+            self.lanes.pop(lane.key, None)
+
+    def pop(self) -> Job | None:
+        """The best job in line. The caller starts it, lines it up again, or sets it aside."""
+        in_order, early = self.in_order, self.early
+        if self.parked:
+            self._unpark()
+        while True:
+            if early and (not in_order or early[0][0] < in_order[0].rank):
+                job = heappop(early)[1]
+            elif in_order:
+                job = in_order.popleft()
+            else:
+                return None
+            if job.state <= RETRYING and (job.lane is None or job.lane.offered is job):
+                return job
+
+    def leave_lane(self, job: Job, lane: Lane) -> None:
+        if job.state == QUEUED:
+            lane.unlink(job)
+        else:
+            assert lane.due is not None
+            lane.due.remove(job)
+
+    def withdraw(self, job: Job) -> None:
+        """Forget a waiting job that is about to be settled."""
+        if job.lane is not None:
+            self.leave_lane(job, job.lane)
+        self._withdrawn += 1
+        if self._withdrawn > 64 + (len(self.in_order) + len(self.early)) // 2:
+            self.sweep()
+
+    def sweep(self) -> None:
+        self._withdrawn = 0
+        kept = list(filter(_applies, self.in_order))
+        self.in_order.clear()
+        self.in_order.extend(kept)
+        self.early[:] = [entry for entry in self.early if _applies(entry[1])]
+        heapify(self.early)
+
+    def park(self, job: Job) -> None:
+        if job.lane is not None:
+            job.lane.offered = None
+        heappush(self.parked.setdefault(job.group, []), (job.rank, job))
+
+    def _unpark(self) -> None:
+        """Line up the best parked job of each group that can take one again."""
+        for group, parked in list(self.parked.items()):
+            while parked and group.may_start(None):
+                job = heappop(parked)[1]
+                if job.state > RETRYING:
+                    continue
+                if job.lane is None:
+                    self.line_up(job)
+                    break
+                self.offer(job.lane)
+                if job.lane.offered is job:
+                    break
+            if not parked:
+                del self.parked[group]
+
+    def waiting(self) -> Iterator[Job]:
+        """Every job held here, oldest first."""
+        entries = [*self.early, *(entry for heap in self.parked.values() for entry in heap)]
+        lined_up = (*self.in_order, *(job for _, job in entries))
+        jobs = [job for job in lined_up if job.lane is None and job.state <= RETRYING]
+        for lane in self.lanes.values():
+            jobs += lane.due or ()
+            linked = lane.first
+            while linked is not None:
+                jobs.append(linked)
+                linked = linked.next
+        return iter(sorted(jobs, key=_rank))
+
+
+def _limit_of(per_key: int | Callable[[Any], int], key: Hashable) -> int:
+    if isinstance(per_key, int):
+        return per_key
+    return checks.count("the result of per_key_concurrency", per_key(key))

@@ -1,0 +1,1 @@
+"""Streams and pipelines: chains of stages over the feeder that the pool uses."""

@@ -1,0 +1,84 @@
+"""The terminals that consume a whole stream."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import copy_context
+from typing import Any
+
+from .._fronts.call import Call
+from .._fronts.sources import END, WAIT, Gap
+from .._values.errors import PoolCancelledError
+
+# How far a source on another thread may read at once when nothing downstream holds it back.
+_APPETITE = 256
+
+
+class Sink:
+    """Takes each value as it arrives, so the caller's task sleeps until the end."""
+
+    def __init__(self, call: Call, keep: Callable[[Any], object] | None) -> None:
+        self.count = 0
+        self._call = call
+        self._keep = keep
+        self._context = copy_context()
+        self._done = self._pulling = self._woken = False
+        self._error: BaseException | None = None
+
+    async def run(self) -> None:
+        call = self._call
+        async with call:
+            if not call.closed:
+                call.outlet.connect(self)
+                self.wake()
+            while not ((call.halted and call.has_ended()) or self._done):
+                await call.wait()
+            if self._error is not None:
+                try:
+                    raise self._error
+                finally:
+                    self._error = None
+            if not self._done:
+                raise PoolCancelledError("the stream was closed")
+
+    def room(self) -> float:
+        return _APPETITE
+
+    def wake(self) -> None:
+        if self._pulling:
+            self._woken = True
+        elif not self._done:
+            self._pulling = True
+            try:
+                self._context.run(self._pull)
+            except BaseException as error:
+                self._finish(error)
+                if isinstance(error, KeyboardInterrupt | SystemExit):
+                    raise
+            finally:
+                self._pulling = False
+
+    def _pull(self) -> None:
+        call, keep = self._call, self._keep
+        pull = call.outlet.pull
+        while not call.halted:
+            value = pull()
+            if type(value) is not Gap:
+                self.count += 1
+                if keep is not None:
+                    keep(value)
+            elif value is not WAIT:
+                if not call.halted:
+                    self._finish(None if value is END else value.error)
+                return
+            elif self._woken:
+                self._woken = False
+            else:
+                return
+
+    def _finish(self, error: BaseException | None) -> None:
+        self._done, self._error = True, error
+        if error is None:
+            self._call.wake()
+        else:
+            self._call.stop(error)

@@ -1,0 +1,113 @@
+"""Stages that call no function of the user's: the start of a chain, and those that end it."""
+
+from __future__ import annotations
+
+from time import perf_counter
+from typing import Any
+
+from .._fronts.sources import END, WAIT, Gap, Reader, Source, SyncSource, open_source
+from .._values.context import RecordContext
+from .._values.signal import AbortSignal, call_from_anywhere, listen, unlisten
+from .scope import Opener, Scope
+
+
+class Stage(Source):
+    """Has one source before it, and passes on what it does not handle itself."""
+
+    def __init__(self, upstream: Source, scope: Scope) -> None:
+        self.upstream = upstream
+        self.call = scope.call
+        self.signal = AbortSignal()  # what its records see as ctx.signal
+        self.tracked = scope.tracked
+
+    def connect(self, reader: Reader) -> None:
+        self.reader = reader
+        self.upstream.connect(self)
+
+    def wake(self) -> None:
+        self.reader.wake()
+
+    def room(self) -> float:
+        return 1
+
+    def close(self, reason: object) -> None:
+        self.upstream.close(reason)
+
+    def dry_up(self) -> None:
+        self.upstream.dry_up()
+
+
+class Head(Stage):
+    """Gives each record its context, and keeps an input that never waits from holding the loop."""
+
+    def __init__(self, items: Any, scope: Scope) -> None:
+        super().__init__(open_source(scope.call, items), scope)
+        self._yields = type(self.upstream) is SyncSource and not scope.windowed
+        self._turn = scope.call.turn
+
+    def connect(self, reader: Reader) -> None:
+        self.reader = reader
+        self.upstream.connect(reader)
+
+    def pull(self) -> Any:
+        turn = self._turn
+        if self._yields and perf_counter() > (turn.turn_ends or turn.open_turn()):
+            turn.loop.call_soon(self.reader.wake)
+            return WAIT
+        value = self.upstream.pull()
+        if self.tracked and type(value) is not Gap:
+            self.call.record = RecordContext(value, self.signal)
+        return value
+
+
+def open_head(items: Any, scope: Scope) -> Source:
+    if scope.windowed and not scope.tracked:
+        return open_source(scope.call, items)
+    return Head(items, scope)
+
+
+class Take(Stage):
+    def __init__(self, count: int, open_upstream: Opener, scope: Scope) -> None:
+        super().__init__(open_upstream(scope._replace(windowed=False)), scope)
+        self._left = count
+
+    def room(self) -> float:
+        return min(self._left, self.reader.room())
+
+    def pull(self) -> Any:
+        if not self._left:
+            return END
+        value = self.upstream.pull()
+        if type(value) is not Gap:
+            self._left -= 1
+            if not self._left:
+                record = self.call.record
+                self.close(None)
+                self.call.record = record
+        return value
+
+
+class TakeUntil(Stage):
+    def __init__(self, until: AbortSignal, open_upstream: Opener, scope: Scope) -> None:
+        super().__init__(open_upstream(scope._replace(windowed=False)), scope)
+        self._until = until
+        self._closed = False
+        listen(until, self._notice)
+
+    def _notice(self, _reason: object) -> None:
+        call_from_anywhere(self.call.loop, self._stop_and_wake)
+
+    def _stop_and_wake(self) -> None:
+        if not self._closed:
+            self.close(self._until.reason)
+            self.wake()
+
+    def pull(self) -> Any:
+        if not self._closed and self._until.aborted:
+            self.close(self._until.reason)
+        return self.upstream.pull()
+
+    def close(self, reason: object) -> None:
+        self._closed = True
+        unlisten(self._until, self._notice)
+        super().close(reason)

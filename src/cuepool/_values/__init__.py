@@ -1,0 +1,1 @@
+"""Plain data and validation. Imports nothing from the rest of cuepool."""

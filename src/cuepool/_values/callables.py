@@ -1,0 +1,95 @@
+"""What a user's function asks for, and whether its result must be awaited."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import CoroutineType, FunctionType, MethodType
+from typing import Any
+
+from .errors import PoolValidationError
+
+NEVER_AWAITABLE = frozenset({type(None), bool, int, float, str, bytes, tuple, list, dict, set})
+
+
+def is_awaitable(value: object) -> bool:
+    kind = type(value)
+    return kind is CoroutineType or (kind not in NEVER_AWAITABLE and inspect.isawaitable(value))
+
+
+def name_of(fn: Any) -> str:
+    while isinstance(fn, partial):
+        fn = fn.func
+    return str(getattr(fn, "__qualname__", type(fn).__qualname__))
+
+
+def asks_for(fn: Any, name: str, given: int, *, required: bool = True) -> bool:
+    """Whether `fn` has a parameter `name` that `given` positional arguments leave unfilled.
+
+    This runs for every `add`, where `inspect.signature` would cost more than the whole task.
+    """
+    while True:
+        if type(fn) is FunctionType:
+            code = fn.__code__
+            if name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+                return _is_unfilled(fn, name, given, required)
+            # Only a wrapper with **kwargs can pass the keyword on.
+            if not code.co_flags & inspect.CO_VARKEYWORDS:
+                return False
+            fn = getattr(fn, "__wrapped__", None)
+        elif type(fn) is MethodType:
+            fn, given = fn.__func__, given + 1
+        elif isinstance(fn, partial):
+            if name in fn.keywords:
+                return False
+            fn, given = fn.func, given + len(fn.args)
+        elif isinstance(fn, type):
+            fn, given = fn.__init__, given + 1  # type: ignore[misc]
+        elif "__wrapped__" in getattr(fn, "__dict__", ()):
+            fn = fn.__wrapped__
+        elif callable(fn) and type(type(fn).__call__) is FunctionType:
+            fn, given = type(fn).__call__, given + 1
+        else:
+            return False
+
+
+def _is_unfilled(fn: FunctionType, name: str, given: int, required: bool) -> bool:
+    code = fn.__code__
+    position = code.co_varnames.index(name)
+    if position >= code.co_argcount:
+        return not required or name not in (fn.__kwdefaults__ or ())
+    has_default = position >= code.co_argcount - len(fn.__defaults__ or ())
+    return position >= max(given, code.co_posonlyargcount) and not (required and has_default)
+
+
+def accepts(fn: Callable[..., Any], positional: int, *keywords: str) -> bool:
+    """Whether `fn` can be called this way. A builtin that hides its signature is trusted."""
+    try:
+        signature = inspect.signature(fn, follow_wrapped=False)
+        if any(part.kind is part.VAR_POSITIONAL for part in signature.parameters.values()):
+            # A decorator that takes anything says nothing: ask what it wraps.
+            signature = inspect.signature(fn)
+    except (TypeError, ValueError):
+        return True
+    try:
+        signature.bind(*range(positional), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
+
+
+def require_call(option: str, fn: Callable[..., Any], usage: str, *keywords: str) -> None:
+    """Reject a function that cannot take one positional argument and these keywords."""
+    if not accepts(fn, 1, *keywords):
+        raise PoolValidationError(
+            f"{option} has the wrong parameters: it is called as {usage}, "
+            f"which {name_of(fn)}({', '.join(inspect.signature(fn).parameters)}) does not accept"
+        )
+
+
+def takes_context(option: str, fn: Callable[..., Any], usage: str) -> bool:
+    """Check a function of one argument, and say whether it also wants `ctx`."""
+    wanted = asks_for(fn, "ctx", 1)
+    require_call(option, fn, usage, *(["ctx"] if wanted else []))
+    return wanted

@@ -1,0 +1,92 @@
+"""The exceptions that cuepool raises or recognises."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from .outcomes import Settled
+
+E = TypeVar("E", bound=BaseException)
+
+# One exception object can be raised by any number of tasks, and must not grow with them.
+_MOST_NOTES = 16
+
+
+class PoolError(Exception):
+    """The base of cuepool's own errors.
+
+    `results` holds the records that `map_settled` had when it could not go on.
+    """
+
+    results: Sequence[Settled[Any, Any]] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls __init__ with the message alone, and drops the cause.
+        state = {**self.__dict__, "args": self.args, "__cause__": self.__cause__}
+        return type(self).__new__, (type(self),), state
+
+
+class PoolValidationError(PoolError, ValueError):
+    """An option or argument breaks a rule."""
+
+
+class PoolTimeoutError(PoolError, TimeoutError):
+    """An attempt ran past its timeout."""
+
+    def __init__(
+        self, message: str, *, timeout: float, attempt: int, task_id: str, key: Hashable = None
+    ) -> None:
+        super().__init__(message)
+        self.timeout = timeout
+        self.attempt = attempt
+        self.task_id = task_id
+        self.key = key
+
+
+class MapAsyncTimeoutError(PoolTimeoutError):
+    """An attempt of a stream's `map_async` ran past its timeout."""
+
+    code = "EXSTREAM_MAP_ASYNC_TIMEOUT"
+
+
+class PoolCancelledError(PoolError):
+    """Work was cancelled. Unlike `asyncio.CancelledError`, this does not cancel whoever gets it."""
+
+    def __init__(self, reason: object = None) -> None:
+        # Other reasons can be anything, user data included, so they stay out of the message.
+        super().__init__(f"cancelled: {reason}" if isinstance(reason, str) else "cancelled")
+        self.reason = reason
+        if isinstance(reason, BaseException):
+            self.__cause__ = reason
+
+
+class PoolDeadlockError(PoolError):
+    """A task waits on its own pool for something that can never happen."""
+
+
+class FatalError(Exception):
+    """Raise this from your own code for a failure that is never retried and ends a stream."""
+
+
+def chained(error: E, cause: BaseException | None) -> E:
+    """Give `error` a cause, unless it has one."""
+    if cause is not None and cause is not error and error.__cause__ is None:
+        # A frozen dataclass can be an exception too.
+        object.__setattr__(error, "__cause__", cause)
+    return error
+
+
+def raisable(error: BaseException) -> BaseException:
+    """Replace the two errors that would end the caller's own loop without a word."""
+    if isinstance(error, StopIteration | StopAsyncIteration):
+        return chained(RuntimeError(f"function raised {type(error).__name__}"), error)
+    return error
+
+
+def add_note(error: BaseException, note: str) -> None:
+    with suppress(AttributeError, TypeError):
+        if len(getattr(error, "__notes__", ())) < _MOST_NOTES:
+            error.add_note(note)

@@ -1,0 +1,74 @@
+"""Hooks, and the events that they receive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from . import checks
+from .callables import require_call
+from .checks import TaskKey
+
+
+@dataclass(frozen=True, slots=True)
+class _TaskEvent:
+    id: str
+    key: TaskKey
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class TaskStartEvent(_TaskEvent):
+    """An attempt starts, `waited` seconds after its submission or the end of its backoff."""
+
+    waited: float
+
+
+@dataclass(frozen=True, slots=True)
+class TaskSuccessEvent(_TaskEvent):
+    """A task succeeded. `duration` is that of its last attempt."""
+
+    duration: float
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class TaskErrorEvent(_TaskEvent):
+    """A task failed for good. `attempt` is 0 if it never started."""
+
+    duration: float
+    error: BaseException
+
+
+@dataclass(frozen=True, slots=True)
+class TaskRetryEvent(_TaskEvent):
+    """Attempt number `attempt` failed, and the next may start in `delay` seconds."""
+
+    duration: float
+    error: BaseException
+    delay: float
+
+
+@dataclass(frozen=True, slots=True)
+class TaskCancelEvent(_TaskEvent):
+    """A task was cancelled. `duration` is 0 unless an attempt was running."""
+
+    duration: float
+    reason: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hooks:
+    """Plain functions that watch a pool. One that raises is logged and changes nothing."""
+
+    on_start: Callable[[TaskStartEvent], object] | None = None
+    on_success: Callable[[TaskSuccessEvent], object] | None = None
+    on_error: Callable[[TaskErrorEvent], object] | None = None
+    on_retry: Callable[[TaskRetryEvent], object] | None = None
+    on_cancel: Callable[[TaskCancelEvent], object] | None = None
+
+    def __post_init__(self) -> None:
+        for name, hook in vars(self).items():
+            if hook is not None:
+                require_call(name, checks.plain_function(name, hook), f"{name}(event)")

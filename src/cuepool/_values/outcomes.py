@@ -1,0 +1,53 @@
+"""How a task stands, and how an item of a collection ended."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class TaskStatus(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    RETRYING = "retrying"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+# These are not frozen: that triples the cost of making one, and one is made per item.
+@dataclass(slots=True)
+class Fulfilled(Generic[T, R]):
+    """The item at `index` gave `value`."""
+
+    status: ClassVar[Literal["fulfilled"]] = "fulfilled"
+    index: int
+    item: T
+    value: R
+
+
+@dataclass(slots=True)
+class Rejected(Generic[T]):
+    """The item at `index` failed for good with the error `reason`."""
+
+    status: ClassVar[Literal["rejected"]] = "rejected"
+    index: int
+    item: T
+    reason: BaseException
+
+
+@dataclass(slots=True)
+class Cancelled(Generic[T]):
+    """The item at `index` was cancelled; `reason` is the one given to the cancel."""
+
+    status: ClassVar[Literal["cancelled"]] = "cancelled"
+    index: int
+    item: T
+    reason: Any
+
+
+Settled: TypeAlias = Fulfilled[T, R] | Rejected[T] | Cancelled[T]

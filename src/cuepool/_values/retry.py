@@ -1,0 +1,165 @@
+"""The retry policy and its schedule of delays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from . import checks
+from .callables import accepts, asks_for, require_call
+from .checks import Duration, TaskKey
+from .errors import PoolValidationError
+
+# Stands in for "no cap", and leaves room for jitter below the largest float.
+_LONGEST_DELAY = 1e300
+
+
+@dataclass(frozen=True, slots=True)
+class RetryContext:
+    """What `retry_if` and a `backoff` function know about a failed attempt."""
+
+    attempt: int
+    attempts: int
+    key: TaskKey
+    delay: float
+    error: Exception
+    item: Any
+    context: Any
+
+
+RetryBackoff: TypeAlias = Callable[[RetryContext], Duration | Awaitable[Duration]]
+RetryPredicate: TypeAlias = Callable[[Any], object] | Callable[[Any, RetryContext], object]
+_ErrorTypes: TypeAlias = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class Retry:
+    """When to try again, and how long to wait first.
+
+    Give either `attempts`, which counts the first try, or `retries`, which does not.
+    """
+
+    __slots__ = ("_ask", "attempts", "backoff", "jitter", "max_delay", "min_delay", "retry_if")
+
+    def __init__(
+        self,
+        *,
+        attempts: int | None = None,
+        retries: int | None = None,
+        backoff: Literal["fixed", "exponential"] | RetryBackoff = "fixed",
+        min_delay: Duration | None = None,
+        max_delay: Duration | None = None,
+        jitter: bool | float = False,
+        retry_if: _ErrorTypes | RetryPredicate | None = None,
+    ) -> None:
+        self.attempts = _total_attempts(attempts, retries)
+        self.backoff = _check_backoff(backoff)
+        self.max_delay = checks.optional_duration("max_delay", max_delay)
+        if min_delay is None:
+            min_delay = min(0.1, self._cap) if backoff == "exponential" else 0
+        self.min_delay = checks.duration("min_delay", min_delay)
+        if self.min_delay > self._cap:
+            raise checks.invalid("max_delay", f"at least min_delay ({self.min_delay})", max_delay)
+        self.jitter = _check_jitter(jitter)
+        self.retry_if = retry_if
+        self._ask = _as_predicate(retry_if)
+
+    @property
+    def retries(self) -> int:
+        return self.attempts - 1
+
+    @property
+    def _cap(self) -> float:
+        return _LONGEST_DELAY if self.max_delay is None else self.max_delay
+
+    def __repr__(self) -> str:
+        options = ("attempts", "backoff", "min_delay", "max_delay", "jitter", "retry_if")
+        return f"Retry({', '.join(f'{name}={getattr(self, name)!r}' for name in options)})"
+
+
+def scheduled_delay(retry: Retry, attempt: int) -> float:
+    """What the built-in schedule gives after failed attempt number `attempt`."""
+    if callable(retry.backoff):
+        return retry.min_delay
+    growth = math.ldexp(1, min(attempt - 1, 1000)) if retry.backoff == "exponential" else 1
+    return bounded_delay(retry, retry.min_delay * growth)
+
+
+def bounded_delay(retry: Retry, delay: float) -> float:
+    delay = min(max(delay, retry.min_delay), retry._cap)
+    if not retry.jitter:
+        return delay
+    import random
+
+    # Narrow the range, then draw. Clamping a draw would pile half of them onto one bound.
+    low = max(delay * (1 - retry.jitter), retry.min_delay)
+    high = min(delay * (1 + retry.jitter), retry._cap)
+    return min(random.uniform(low, high), high)
+
+
+def ask_retry_if(retry: Retry, context: RetryContext) -> object:
+    return retry._ask(context.error, context)
+
+
+def calls_user_code(retry: Retry) -> bool:
+    """Whether a function of the user's will see a `RetryContext`."""
+    return callable(retry.backoff) or not (retry.retry_if is None or _is_types(retry.retry_if))
+
+
+def check_retry(value: object) -> Retry | None:
+    """Turn a `retry=` option into a policy, or None when it switches retries off."""
+    if value is None or value is False or isinstance(value, Retry):
+        return value or None
+    retries = checks.integer("retry", value, "a number of retries, a Retry or False")
+    return Retry(retries=checks.count("retry", retries, least=0)) if retries else None
+
+
+def _total_attempts(attempts: int | None, retries: int | None) -> int:
+    if (attempts is None) == (retries is None):
+        raise PoolValidationError(
+            "Retry needs exactly one of attempts (which counts the first try) and retries "
+            f"(which does not), not attempts={attempts!r} and retries={retries!r}"
+        )
+    if attempts is None:
+        return checks.count("retries", retries, least=0) + 1
+    return checks.count("attempts", attempts)
+
+
+def _check_backoff(backoff: Any) -> Literal["fixed", "exponential"] | RetryBackoff:
+    if callable(backoff):
+        require_call("backoff", backoff, "backoff(ctx)")
+    elif backoff not in ("fixed", "exponential"):
+        raise checks.invalid("backoff", '"fixed", "exponential" or a function', backoff)
+    return backoff  # type: ignore[no-any-return]
+
+
+def _check_jitter(jitter: object) -> float:
+    rule = "True, False or a number from 0 to 1"
+    width = float(jitter) if isinstance(jitter, bool) else checks.amount("jitter", jitter, rule)
+    if width > 1:
+        raise checks.invalid("jitter", rule, jitter)
+    return width
+
+
+def _is_types(value: object) -> bool:
+    kinds = value if isinstance(value, tuple) else (value,)
+    return all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds)
+
+
+def _as_predicate(retry_if: Any) -> Callable[[Exception, RetryContext], object]:
+    if retry_if is None:
+        return lambda error, ctx: True
+    if _is_types(retry_if):
+        return lambda error, ctx: isinstance(error, retry_if)
+    if not callable(retry_if):
+        rule = "an exception class, a tuple of them or a function"
+        raise checks.invalid("retry_if", rule, retry_if)
+    usage = "retry_if(error) or retry_if(error, ctx)"
+    if asks_for(retry_if, "ctx", 1):
+        require_call("retry_if", retry_if, usage, "ctx")
+        return lambda error, ctx: retry_if(error, ctx=ctx)
+    if not accepts(retry_if, 1) and accepts(retry_if, 2):
+        return retry_if  # type: ignore[no-any-return]
+    require_call("retry_if", retry_if, usage)
+    return lambda error, ctx: retry_if(error)
