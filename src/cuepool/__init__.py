@@ -34,8 +34,8 @@ from ._values.signal import AbortSignal
 
 if TYPE_CHECKING:
     from ._streams.failure import Failure
-    from ._streams.stream import Pipeline, Stream, merge, pipeline, stream
     from ._streams.signatures import FailureHandler, MapAsyncOptions, RecordFunction
+    from ._streams.stream import Pipeline, Stream, merge, pipeline, stream
     from ._values.hooks import (
         Hooks,
         TaskCancelEvent,
@@ -44,10 +44,14 @@ if TYPE_CHECKING:
         TaskStartEvent,
         TaskSuccessEvent,
     )
+    from ._values.http import http_overload
+    from ._values.rate import Adaptive, KeyRates, Rate, Rates
     from ._values.stats import KeyStats, PoolStats
+    from ._watching.timeline import Timeline
 
 __all__ = [
     "AbortSignal",
+    "Adaptive",
     "Cancelled",
     "Cost",
     "Duration",
@@ -60,6 +64,7 @@ __all__ = [
     "Hooks",
     "ItemFunction",
     "Items",
+    "KeyRates",
     "KeyStats",
     "MapAsyncOptions",
     "MapAsyncTimeoutError",
@@ -74,6 +79,8 @@ __all__ = [
     "PoolStats",
     "PoolTimeoutError",
     "PoolValidationError",
+    "Rate",
+    "Rates",
     "RecordContext",
     "RecordFunction",
     "Rejected",
@@ -96,6 +103,8 @@ __all__ = [
     "TaskStartEvent",
     "TaskStatus",
     "TaskSuccessEvent",
+    "Timeline",
+    "http_overload",
     "merge",
     "pipeline",
     "stream",
@@ -109,6 +118,9 @@ _LAZY = {
     "._values.hooks": (
         "Hooks TaskCancelEvent TaskErrorEvent TaskRetryEvent TaskStartEvent TaskSuccessEvent"
     ),
+    "._values.rate": "Adaptive KeyRates Rate Rates",
+    "._values.http": "http_overload",
+    "._watching.timeline": "Timeline",
     "._values.stats": "KeyStats PoolStats",
 }
 

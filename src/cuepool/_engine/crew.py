@@ -6,16 +6,17 @@ import asyncio
 import warnings
 from collections import deque
 from collections.abc import Callable
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from .._values.callables import name_of
-from .isolation import can_reuse_tasks
+from .isolation import CAN_START_NOW, can_reuse_tasks
 from .job import RUNNING, Job
-from .turn import Turn
+from .turn import SLICE, Turn
 from .worker import Worker
 
 if TYPE_CHECKING:
-    from .scheduler import Engine
+    from .engine import Engine
 
 _MOST_HIRES_AT_ONCE = 500
 
@@ -23,17 +24,19 @@ _MOST_HIRES_AT_ONCE = 500
 class Crew(Turn):
     """Jobs wait in `ready`, in the order of their slots, for whichever worker is free first.
 
-    Whoever adds to `ready` opens the turn. When it closes, what finishing workers have not
-    taken gets new ones. A worker that finds nothing to do ends.
+    When a turn closes, what finishing workers have not taken gets new ones. A worker that
+    finds nothing to do ends.
     """
 
     __slots__ = (
         "_engine",
+        "_gave_time",
         "_reusing",
         "_slow_calls",
         "_warned",
         "_was_short",
         "coming",
+        "counts_when_new",
         "leaving",
         "overran",
         "ready",
@@ -46,46 +49,78 @@ class Crew(Turn):
         self.ready: deque[Job] = deque()
         self.workers: dict[asyncio.Task[Any] | None, Worker] = {}
         self.coming = 0  # workers that have not had their first step
+        self.counts_when_new: tuple[int, int] | None = None
         self.overran = False  # a worker used up this turn without suspending
         self.leaving: asyncio.Task[Any] | None = None  # the lookout, once relieved
-        self._was_short = False
+        self._was_short = self._gave_time = False
         self._reusing = True
         self._slow_calls = (0, 0.0, 0)
         self._warned: set[str] = set()
 
-    def hire(self, most: int = _MOST_HIRES_AT_ONCE) -> None:
-        """Give up to `most` ready jobs a worker now."""
-        ready = self.ready
-        if can_reuse_tasks(self.loop):
-            for _ in range(min(most, len(ready) - self.coming)):
-                self._start(ready)
-        else:
-            for _ in range(min(_MOST_HIRES_AT_ONCE, len(ready))):
-                self._start(deque([ready.popleft()]))
+    def hire(self, most: int = _MOST_HIRES_AT_ONCE, *, now: bool = False) -> None:
+        """Give up to `most` ready jobs a worker, and the rest one soon.
 
-    def _start(self, jobs: deque[Job]) -> None:
-        worker = Worker(self._engine)
-        work = worker.work(jobs)
-        # Step into its try block, so that it also hears of a cancel before its first step.
-        work.send(None)
-        self.coming += 1
-        if jobs is self.ready:
-            worker.start_reusable(work, self.loop)
+        With `now`, which only a callback of the loop may pass, their jobs start in this call.
+        """
+        ready, loop = self.ready, self.loop
+        if not can_reuse_tasks(loop):
+            self._hire_for_one_job_each()
+            return
+        counts = self.counts_when_new if now and CAN_START_NOW else None
+        while len(ready) > self.coming:
+            if not most:
+                self.expect_work()
+                return
+            most -= 1
+            worker = Worker()
+            worker.engine = self._engine
+            self.workers[worker.prepare_task()] = worker
+            self.coming += 1
+            if counts is None:
+                worker.start(worker.work(ready), loop)
+            else:
+                worker.start_now(worker.work(ready), loop, counts)
+
+    def hire_for_burst(self) -> None:
+        """Have all that is ready start in the next turn, as tasks of their own would."""
+        if CAN_START_NOW and len(self.ready) > 1 and not (self.turn_ends or self.coming):
+            # One worker may get through all of it. The others can follow within the same turn.
+            self._was_short = True
+            self.hire(1)
         else:
-            worker.job = jobs[0]
-            worker.start_single_use(work, self.loop, jobs[0].context)
-        self.workers[worker.task] = worker
+            self.hire()
+
+    def _hire_for_one_job_each(self) -> None:
+        for _ in range(min(len(self.ready), _MOST_HIRES_AT_ONCE)):
+            job = self.ready.popleft()
+            if job.state == RUNNING:
+                jobs = deque([job])
+                worker = Worker()
+                worker.engine, worker.job = self._engine, job
+                self.coming += 1
+                worker.start_single_use(_after_creation(worker, jobs), self.loop, job.context)
+                self.workers[worker.task] = worker
+                self.watch_for_loss(worker, jobs)
+        self.expect_work()
+
+    def expect_work(self) -> None:
+        """Call this after adding to `ready`, unless a worker or `hire` is about to look."""
+        if self.ready and not self.turn_ends:
+            self.open_turn()
 
     def jobs(self) -> list[Job]:
         """The jobs that have a slot or a worker, oldest first."""
         jobs = (*(worker.job for worker in self.workers.values()), *self.ready)
         return [job for job in dict.fromkeys(jobs) if job and (job.worker or job.state == RUNNING)]
 
+    def is_winding_down(self) -> bool:
+        """Whether the engine is idle, yet tasks of its own are about to end."""
+        if self.leaving is not None and self.leaving.done():
+            self.leaving = None
+        return bool(self.coming or self.leaving) and not self._engine.has_jobs
+
     async def wind_down(self) -> None:
-        """Let the tasks of an idle engine end, so that a call leaves none behind."""
-        while not self._engine.has_jobs and (
-            self.coming or (self.leaving is not None and not self.leaving.done())
-        ):
+        while self.is_winding_down():
             await asyncio.sleep(0)
 
     def open_turn(self) -> float:
@@ -98,29 +133,46 @@ class Crew(Turn):
     def close_turn(self) -> None:
         self.turn_ends = 0.0
         overran, self.overran = self.overran, False
-        short = len(self.ready) - self.coming
-        if short <= 0 and (self._reusing or not self.ready):
+        short = len(self.ready) - (self.coming if self._reusing else 0)
+        gave_time, self._gave_time = self._gave_time, False
+        if short <= 0:
             self._was_short = False
-            return
-        # Hiring half puts workers out of step with a consumer that frees a window at a time.
-        # Then each finds its next job ready, where all at once would all end and be replaced.
-        wanted = 1 if overran else short if self._was_short else (short + 1) // 2
-        self._was_short = not overran
-        self.hire(min(wanted, _MOST_HIRES_AT_ONCE))
-        self.open_turn()
+        elif self.coming and not (gave_time or self._was_short):
+            # Those who are coming may get through all of it.
+            self._gave_time = True
+            self.open_turn()
+        else:
+            # Hiring half puts workers out of step with a consumer that frees a window at a time.
+            # Then each finds its next job ready, where all at once would all end and be replaced.
+            wanted = 1 if overran else short if self._was_short else (short + 1) // 2
+            self._was_short = not overran
+            # The next close has to come after these workers' next steps, so it is booked last.
+            self.turn_ends = perf_counter() + SLICE
+            try:
+                self.hire(min(wanted, _MOST_HIRES_AT_ONCE), now=not overran)
+            finally:
+                self.turn_ends = 0.0
+                self._was_short = self._was_short and len(self.ready) > self.coming
+                self.expect_work()
 
     def retire(self, worker: Worker) -> None:
         self.workers.pop(worker.task, None)
-        worker.move_out()
-        if self.ready and not self.overran and self.loop.is_running():
-            self.hire(1)
+        del worker.task
+        if self.ready and self.loop.is_running():
+            self.hire(0 if self.overran else 1)
 
-    def lose(self, worker: Worker, jobs: deque[Job]) -> None:
-        """A worker was cancelled from outside before its first step. So is the job it was for."""
-        self.coming -= 1
-        if jobs:
-            self._engine.cancel([jobs.popleft()], None)
-        self.retire(worker)
+    def watch_for_loss(self, worker: Worker, jobs: deque[Job]) -> None:
+        """If the worker is cancelled before its first step, so is the job that it was for."""
+
+        def check(task: asyncio.Task[None]) -> None:
+            if not worker.has_started:
+                worker.has_started = True
+                self.coming -= 1
+                if jobs:
+                    self._engine.cancel([jobs.popleft()], None)
+                self.retire(worker)
+
+        worker.task.add_done_callback(check)
 
     def note_blocking(self, fn: Callable[..., Any], seconds: float) -> None:
         # A pause of the collector can land in any call, but not in several close together.
@@ -136,3 +188,10 @@ class Crew(Turn):
                 RuntimeWarning,
                 stacklevel=1,
             )
+
+
+async def _after_creation(worker: Worker, jobs: deque[Job]) -> None:
+    if not hasattr(worker, "task"):
+        # An eager task factory: user code must not run inside the submitting call.
+        await asyncio.sleep(0)
+    await worker.work(jobs)

@@ -15,8 +15,8 @@ from .._values.errors import PoolDeadlockError
 from .job import DECIDING, RETRYING, SUCCEEDED, Job
 
 if TYPE_CHECKING:
+    from .engine import Engine
     from .queue import Lane
-    from .scheduler import Engine
 
 
 class Prospects:

@@ -16,7 +16,7 @@ from .job import Job
 from .recovery import Verdict, follow_policy
 
 if TYPE_CHECKING:
-    from .scheduler import Engine
+    from .engine import Engine
     from .worker import Worker
 
 Answer: TypeAlias = Callable[[Any], Awaitable[Any]]
@@ -46,12 +46,13 @@ class Terms(NamedTuple):
 
 class Group:
     __slots__ = (
+        "direct",
         "engine",
+        "express",
         "fn",
         "gated",
         "live",
         "overdue",
-        "plain",
         "queued",
         "relays",
         "retry",
@@ -61,6 +62,7 @@ class Group:
         "stop_request",
         "timeout",
         "wary",
+        "watched",
     )
 
     timeout_error: type[PoolTimeoutError] = PoolTimeoutError
@@ -72,8 +74,11 @@ class Group:
         self.live: dict[Job, None] = {}
         self.queued = self.retrying = self.overdue = 0
         self.stop_request: tuple[object] | None = None
-        self.plain = False  # an attempt is just fn(item)
+        self.direct = False  # an attempt is fn(item), with no need for `launch`
+        # Something has to know when an attempt begins and ends.
+        self.watched = not (terms[0] is None and engine.audience is None and engine.pacer is None)
         self.relays = False  # try `relay` first
+        self.express = False  # its jobs need no key, no pacing and no hooks, and more may come
         self.gated = False  # ask `may_start` before granting a slot
         self.wary = False  # ask `turns_away` before the first step
 
@@ -82,7 +87,7 @@ class Group:
         return len(self.live) - self.queued - self.retrying + self.overdue
 
     def launch(self, worker: Worker, job: Job) -> Any:
-        """Start an attempt that is not `plain`. Returns its result, or an awaitable of it."""
+        """Start an attempt that is not `direct`. Returns its result, or an awaitable of it."""
         raise NotImplementedError
 
     def invoke(
@@ -91,7 +96,8 @@ class Group:
         runner = self.runner
         if runner is not None and runner.takes(fn):
             return runner.run(worker, fn, args, ctx)
-        worker.begin()
+        if self.watched:
+            worker.begin()
         return fn(*args) if ctx is None else fn(*args, ctx=ctx)
 
     def context_of(self, job: Job, signal: AbortSignal) -> Any:
@@ -141,7 +147,7 @@ class Group:
         if self.stop_request is None:
             self.stop_request = (reason,)
             self.wary = True
-            self.relays = False
+            self.express = False
             call_from_anywhere(self.engine.loop, self.obey_stop_request)
 
     def obey_stop_request(self) -> bool:

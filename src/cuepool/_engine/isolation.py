@@ -14,8 +14,11 @@ import sys
 import weakref
 from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
-from typing import Any
+from typing import Any, TypeAlias
 
+_Work: TypeAlias = Coroutine[Any, Any, None]
+
+CAN_START_NOW = sys.version_info >= (3, 12)
 _CAN_SEE_TRACES = sys.implementation.name == "cpython"
 _NO_VARIABLES = Context()
 _last_snapshot: Callable[[], Context | None] = weakref.ref(_NO_VARIABLES)
@@ -47,44 +50,60 @@ def can_reuse_tasks(loop: asyncio.AbstractEventLoop) -> bool:
 class Tenancy:
     """A task, and what it looked like before its first job."""
 
-    __slots__ = ("_context", "_strong", "_variables", "_weak", "origin", "spent", "task")
-
     task: asyncio.Task[None]
     origin: Context | None  # the snapshot whose jobs this task can run
     spent: bool
+    counts: tuple[int, int] | None  # of strong and weak references
 
-    def start_reusable(
-        self, work: Coroutine[Any, Any, None], loop: asyncio.AbstractEventLoop
-    ) -> None:
-        self.origin = None
+    def prepare_task(self) -> asyncio.Task[None]:
+        """Make a reusable task that `start` initialises, so that it is known before it runs."""
+        self.origin = self.counts = None
         self.spent = False
         self._context = Context()
-        self.task = task = _WatchedTask(work, loop=loop, context=self._context)
-        object.__setattr__(task, "_tenancy", self)
+        task: asyncio.Task[None] = _new_task(_WatchedTask)
+        _set_tenancy(task, self)
+        self.task = task
+        return task
+
+    def start(self, work: _Work, loop: asyncio.AbstractEventLoop) -> None:
+        _init_task(self.task, work, loop=loop, context=self._context)
+
+    def start_now(
+        self, work: _Work, loop: asyncio.AbstractEventLoop, counts: tuple[int, int]
+    ) -> None:
+        """Take the first step here, given the `counts` of a task that started the usual way."""
+        # Inside its constructor a task has extra references, which could hide a job's.
+        self.counts = (-1, -1)
+        _init_task(self.task, work, loop=loop, context=self._context, eager_start=True)
+        self.counts = counts
 
     def start_single_use(
-        self, work: Coroutine[Any, Any, None], loop: asyncio.AbstractEventLoop, origin: Context
+        self, work: _Work, loop: asyncio.AbstractEventLoop, origin: Context
     ) -> None:
         self.origin = origin
         self.spent = True
         self.task = origin.copy().run(loop.create_task, work)
 
-    def move_in(self, origin: Context) -> None:
-        """Take on a submitter's variables. Call this from the task, before its first job."""
+    def move_in(self, origin: Context) -> tuple[int, int] | None:
+        """Take on a submitter's variables, before the first job. Returns counts if it took any."""
         self.origin = origin
         self._variables = None
         if origin:
             for variable, value in origin.items():
                 variable.set(value)
             self._variables = _referents(self._context)[-1]
-        self._strong = _references(self.task)
-        self._weak = _weak_references(self.task)
+        if self.counts is not None:
+            return None
+        self.counts = (_references(self.task), _weak_references(self.task))
+        return self.counts
 
     def is_as_new(self) -> bool:
+        if self.spent:
+            return False
+        strong, weak = self.counts  # type: ignore[misc]
         return (
-            not self.spent
-            and _references(self.task) == self._strong
-            and _weak_references(self.task) == self._weak
+            _references(self.task) == strong
+            and _weak_references(self.task) == weak
             and (
                 not self._context
                 if self._variables is None
@@ -92,14 +111,8 @@ class Tenancy:
             )
         )
 
-    def move_out(self) -> None:
-        """Drop what a traceback through the task's frame would otherwise keep alive."""
-        del self.task
-        self.origin = self._variables = None
-        self._context = _NO_VARIABLES
-
-    def cancelled_at_shutdown(self) -> None:
-        """The task is being cancelled while its loop stands still, as `asyncio.run` ends."""
+    def cancelled_from_outside(self) -> None:
+        """Someone has called `cancel` on the task, perhaps in a signal handler."""
         raise NotImplementedError
 
 
@@ -110,8 +123,8 @@ class _WatchedTask(asyncio.Task[None]):
 
     def cancel(self, msg: Any = None) -> bool:
         self._tenancy.spent = True
-        if not self.done() and not self.get_loop().is_running():
-            self._tenancy.cancelled_at_shutdown()
+        if not self.done():
+            self._tenancy.cancelled_from_outside()
         return super().cancel(msg)
 
     def get_name(self) -> str:
@@ -135,3 +148,8 @@ class _WatchedTask(asyncio.Task[None]):
     def __setattr__(self, name: str, value: object) -> None:
         self._tenancy.spent = True
         super().__setattr__(name, value)
+
+
+_new_task: Any = _WatchedTask.__new__
+_init_task: Any = _WatchedTask.__init__
+_set_tenancy = vars(_WatchedTask)["_tenancy"].__set__

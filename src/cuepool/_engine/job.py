@@ -40,7 +40,6 @@ next_rank = itertools.count(1).__next__
 class Job:
     __slots__ = (
         "attempt",
-        "bill",
         "context",
         "group",
         "index",
@@ -57,25 +56,28 @@ class Job:
         "worker",
     )
 
-    # These are set only by the feature that reads them, so that others do not pay for them.
+    # There is no __init__, whose call would cost as much as scheduling the job.
+
+    # Set by the front that makes the job.
+    group: Group
+    item: Any
+    context: Context
+    rank: int
+    key: Hashable
+
+    # Set when the engine takes it in.
+    state: int
+    attempt: int
+    lane: Lane | None
+    worker: Worker | None
+
+    # Set by the feature that reads them, so that others do not pay for them.
     index: int
     value: Any  # the result, the error or the reason, by final state
     next: Job | None  # neighbours in the lane
     previous: Job | None
     timing: Timing
     record: Any  # a stream's RecordContext
-
-    def __init__(self, group: Group, item: Any, context: Context) -> None:
-        self.group = group
-        self.item = item
-        self.context = context
-        self.rank = next_rank()
-        self.state = QUEUED
-        self.attempt = 1
-        self.key: Hashable = None
-        self.lane: Lane | None = None
-        self.worker: Worker | None = None
-        self.bill: Any = None  # the pacer's
 
     @property
     def id(self) -> str:

@@ -18,7 +18,7 @@ from .._values.hooks import (
 from .job import FAILED, SUCCEEDED, Job
 
 if TYPE_CHECKING:
-    from .scheduler import Engine
+    from .engine import Engine
 
 logger = logging.getLogger("cuepool")
 

@@ -40,9 +40,10 @@ class Lane:
         "shared",
     )
 
-    def __init__(self, key: Hashable, limit: int) -> None:
-        self.key = key
-        self.limit = limit
+    key: Hashable
+    limit: int
+
+    def __init__(self) -> None:
         self.queued = self.running = self.retrying = 0
         self.first: Job | None = None
         self.last: Job | None = None
@@ -85,7 +86,7 @@ def _applies(job: Job) -> bool:
 
 
 class Queue:
-    __slots__ = ("_withdrawn", "early", "in_order", "lanes", "parked", "per_key")
+    __slots__ = ("_spare", "_withdrawn", "early", "in_order", "lanes", "parked", "per_key")
 
     def __init__(self, per_key: int | Callable[[Any], int]) -> None:
         self.per_key = per_key
@@ -95,11 +96,24 @@ class Queue:
         self.early: list[tuple[int, Job]] = []
         self.parked: dict[Group, list[tuple[int, Job]]] = {}  # held back by their own group
         self._withdrawn = 0
+        self._spare: Lane | None = None
 
     def open_lane(self, key: Hashable) -> Lane:
         per_key = self.per_key
         limit = per_key if type(per_key) is int else _limit_of(per_key, key)
-        return self.lanes.setdefault(key, Lane(key, limit))
+        lane, self._spare = self._spare or Lane(), None
+        lane.key, lane.limit = key, limit
+        return self.lanes.setdefault(key, lane)
+
+    def release(self, lane: Lane) -> None:
+        """Call after a job has given up the lane's key."""
+        if lane.running or lane.queued or lane.retrying:
+            self.offer(lane)
+        else:
+            self.lanes.pop(lane.key, None)
+            # Keys often come and go with every job, so the lane is kept for the next one.
+            lane.key = lane.offered = None
+            self._spare = lane
 
     def set_per_key(self, per_key: int | Callable[[Any], int]) -> None:
         limits = [(lane, _limit_of(per_key, lane.key)) for lane in list(self.lanes.values())]
@@ -121,6 +135,12 @@ class Queue:
             insort(lane.due, job, key=_rank)
         self.offer(lane)
 
+    def has_rival(self, lane: Lane | None) -> bool:
+        """Whether a job held here might have to go before a new one in `lane`."""
+        return bool(
+            self.in_order or self.early or self.parked or (lane and (lane.queued or lane.retrying))
+        )
+
     def line_up(self, job: Job) -> None:
         in_order = self.in_order
         if not in_order or in_order[-1].rank < job.rank:
@@ -140,8 +160,6 @@ class Queue:
             lane.offered = job
             if job is not None:
                 self.line_up(job)
-        if job is None and not (lane.running or lane.retrying or lane.queued):
-            self.lanes.pop(lane.key, None)
 
     def pop(self) -> Job | None:
         """The best job in line. The caller starts it, lines it up again, or sets it aside."""

@@ -25,13 +25,13 @@ async def conclude_failure(worker: Worker, job: Job, error: BaseException | None
     """End an attempt that raised `error`, or that returned after its deadline (None)."""
     engine = worker.engine
     if job.state != RUNNING:
-        worker.end()
+        worker.end(succeeded=False)
         engine.release_overdue(job)
         if isinstance(error, KeyboardInterrupt | SystemExit):
             raise error
         return
     state, value = _classify(worker, job, error)
-    worker.end()
+    worker.end(succeeded=False)
     if state == FAILED:
         failure = value
         hold = engine.hold_after(job, failure)

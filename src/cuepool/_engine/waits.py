@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -13,26 +12,12 @@ from .deadlock import CanEnd, Wait, break_deadlock
 from .job import Job
 
 if TYPE_CHECKING:
-    from .scheduler import Engine
+    from .engine import Engine
 
 
 def wake(future: asyncio.Future[None]) -> None:
     if not future.done():
         future.set_result(None)
-
-
-async def wait_on(engines: Iterable[Engine], future: asyncio.Future[None], can_end: CanEnd) -> None:
-    """Await `future`, under watch for deadlock if the caller is a job of one of the engines."""
-    for engine in engines:
-        job = engine.waits.current_job()
-        if job is not None:
-            engine.waits.block(job, Wait(future, can_end))
-            try:
-                await future
-            finally:
-                engine.waits.unblock(job)
-            return
-    await future
 
 
 class Waits:
@@ -51,6 +36,24 @@ class Waits:
     def current_job(self) -> Job | None:
         worker = self._engine.crew.workers.get(asyncio.current_task())
         return worker.job if worker is not None and worker.has_job else None
+
+    async def wait(self, future: asyncio.Future[None], can_end: CanEnd) -> None:
+        """Await `future`, under watch for deadlock if the caller is one of the engine's jobs."""
+        job = self.current_job()
+        if job is not None:
+            self.blocked[job] = Wait(future, can_end)
+            if job.lane is not None:
+                self._keyed.add(job)
+            self.active = True
+            self.review()
+        try:
+            await future
+        finally:
+            del future
+            if job is not None:
+                del self.blocked[job]
+                self._keyed.discard(job)
+                self.active = bool(self.sizes or self.blocked)
 
     @property
     def is_drained(self) -> bool:
@@ -93,7 +96,7 @@ class Waits:
         try:
             if engine.queue.parked:
                 engine.advance()
-            await wait_on([engine], future, can_end)
+            await self.wait(future, can_end)
         finally:
             waiters.pop(future, None)
             if signal is not None:
@@ -127,18 +130,6 @@ class Waits:
     def _producers_have_run(self, count: int) -> None:
         self._woken -= count
         self.review()
-
-    def block(self, job: Job, wait: Wait) -> None:
-        self.blocked[job] = wait
-        if job.lane is not None:
-            self._keyed.add(job)
-        self.active = True
-        self.review()
-
-    def unblock(self, job: Job) -> None:
-        self.blocked.pop(job, None)
-        self._keyed.discard(job)
-        self.active = bool(self.sizes or self.blocked)
 
     def suspect_cycle(self) -> None:
         """A job is about to await a handle, whose job may in turn be awaiting it."""

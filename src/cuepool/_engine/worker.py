@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import math
-import types
 from collections import deque
-from collections.abc import Generator
+from math import inf
 from time import perf_counter
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from .._values.callables import is_awaitable
+from .._values.errors import without_first_frame
 from .._values.signal import AbortSignal
 from .interruption import Delivery, Interruption
 from .isolation import Tenancy
@@ -20,110 +19,98 @@ from .recovery import conclude_failure
 from .turn import BLOCKING_CALL
 
 if TYPE_CHECKING:
-    from .scheduler import Engine
-
-
-@types.coroutine
-def _pause() -> Generator[None, None, None]:
-    yield
+    from .engine import Engine
 
 
 class Worker(Tenancy):
-    __slots__ = (
-        "_alarm",
-        "_alarm_at",
-        "_ctx",
-        "_deadline",
-        "engine",
-        "interruption",
-        "job",
-        "signal",
-        "unstoppable",
-    )
+    """One is made for each burst of work, so what few of them use has a default on the class."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self.job: Job = None  # type: ignore[assignment]  # the current job, or the last
-        self.interruption: Interruption | None = None
-        self.signal: AbortSignal | None = None
-        self.unstoppable = False  # set by a runner that cannot end the call it has made
-        self._ctx: Any = None
-        self._alarm: asyncio.Handle | None = None
-        self._alarm_at = self._deadline = math.inf
+    engine: Engine
+    interruption: Interruption | None = None
+    job: Job = None  # type: ignore[assignment]  # the current job, or the last
+    has_started = False
+    signal: AbortSignal | None = None
+    unstoppable = False  # set by a runner while it has a call out that it cannot end
+    _ctx: Any = None
+    _alarm: asyncio.Handle | None = None
+    _alarm_at = _deadline = inf
 
     async def work(self, ready: deque[Job]) -> None:
-        """Run jobs from `ready`. The crew steps this to its first pause before making a task."""
         engine = self.engine
         crew = engine.crew
-        try:
-            await _pause()
-            if not hasattr(self, "task"):
-                # An eager task factory: user code must not run inside the submitting call.
-                await _pause()
-        except asyncio.CancelledError:
-            crew.lose(self, ready)
-            raise
-        crew.coming -= 1
         origin = self.origin
-        turn_seen = 0.0
-        value = None
+        self.has_started = True
+        self.interruption = value = None
+        crew.coming -= 1
+        began = perf_counter()
+        turn_seen = crew.turn_ends
+        if len(ready) > crew.coming + 1:
+            turn_seen = turn_seen or crew.open_turn()
         try:
             while ready:
-                turn_ends = crew.turn_ends or crew.open_turn()
-                began = perf_counter()
-                if turn_ends is not turn_seen:
-                    turn_seen = turn_ends
-                elif began > turn_ends:
-                    crew.overran = True
-                    break
                 job = ready.popleft()
                 if job.context is not origin:
+                    if job.state != RUNNING:
+                        continue
                     if origin is not None:
                         ready.appendleft(job)
                         break
                     origin = job.context
-                    self.move_in(origin)
+                    crew.counts_when_new = self.move_in(origin) or crew.counts_when_new
                 group = job.group
                 if job.state != RUNNING or (group.wary and group.turns_away(job)):
                     continue
                 job.worker = self
                 self.job = job
-                plain = group.plain
                 try:
-                    value = group.fn(job.item) if plain else group.launch(self, job)
+                    if group.direct:
+                        if group.watched:
+                            self.begin()
+                        value = group.fn(job.item)
+                    else:
+                        value = group.launch(self, job)
                     if type(value) is CoroutineType or is_awaitable(value):
+                        began = inf
                         value = await value
-                    elif perf_counter() - began > BLOCKING_CALL:
-                        crew.note_blocking(group.function_of(job), perf_counter() - began)
+                    elif (now := perf_counter()) - began > BLOCKING_CALL:
+                        crew.note_blocking(group.function_of(job), now - began)
+                        began = now
+                    failed = False
                 except BaseException as error:
                     if isinstance(error, GeneratorExit) and not self._is_current():
                         raise
                     # This frame outlives the job, and would keep later ones alive.
-                    value = error.with_traceback(error.__traceback__.tb_next)  # type: ignore[union-attr]
+                    value = without_first_frame(error)
+                    failed = True
+                if failed or (self.interruption is not None and self.interruption.timed_out):
+                    await conclude_failure(self, job, value if failed else None)
+                    self.signal = self._ctx = None
+                    began = inf
                 else:
-                    if self.interruption is None or not self.interruption.timed_out:
-                        if not plain:
-                            self.end()
-                            self.signal = self._ctx = None
-                            if engine.pacer is not None:
-                                engine.pacer.succeeded(job)
-                        if not (group.relays and group.relay(job, value)):
-                            engine.finish(job, SUCCEEDED, value)
-                        if self.is_as_new():
-                            continue
-                        break
-                    value = None
-                await conclude_failure(self, job, value)
-                self.signal = self._ctx = None
-                if not self.is_as_new():
+                    if group.watched:
+                        self.end(True)
+                    if not (group.relays and group.relay(job, value)):
+                        engine.finish(job, SUCCEEDED, value)
+                if not (ready and self.is_as_new()):
+                    break
+                turn_ends = crew.turn_ends or crew.open_turn()
+                if turn_ends is not turn_seen:
+                    turn_seen = turn_ends
+                elif (began := perf_counter()) > turn_ends:
+                    crew.overran = True
                     break
         except (KeyboardInterrupt, SystemExit):
             # It stops the loop, so nobody needs to be told of it again.
             self.task.add_done_callback(asyncio.Task.exception)
             raise
         finally:
-            job = group = value = origin = None  # type: ignore[assignment]
-            self._leave()
+            job = group = value = self.job = None  # type: ignore[assignment]
+            if self._alarm is not None:
+                self._alarm.cancel()
+            if self.interruption is not None:
+                self.interruption.close()
+                self.interruption = None
+            crew.retire(self)
 
     def begin(self) -> None:
         """The attempt starts now: tell those who count starts, and start its timeout."""
@@ -139,16 +126,21 @@ class Worker(Tenancy):
             if deadline < self._alarm_at or not timeout:
                 self._set_alarm(soon=not timeout)
 
-    def end(self) -> None:
+    def end(self, succeeded: bool) -> None:
         """The attempt's code has ended."""
-        self._deadline = math.inf
-        self.unstoppable = False
-        if self.engine.audience is not None:
-            self.engine.audience.attempt_ended(self.job)
+        self._deadline = inf
+        engine = self.engine
+        if engine.audience is not None:
+            engine.audience.attempt_ended(self.job)
+        if succeeded:
+            self.signal = self._ctx = None
+            if engine.pacer is not None:
+                engine.pacer.succeeded(self.job)
 
     def new_context(self) -> Any:
-        """The `ctx` of an attempt that is about to start."""
+        """The `ctx` of the current attempt."""
         job = self.job
+        job.group.watched = True  # so that `end` drops it
         self.signal = AbortSignal()
         self._ctx = ctx = job.group.context_of(job, self.signal)
         pacer = self.engine.pacer
@@ -170,8 +162,11 @@ class Worker(Tenancy):
     def cancel(self, reason: object, delivery: Delivery = "now") -> None:
         self._interrupt().cancel(reason, delivery)
 
-    def cancelled_at_shutdown(self) -> None:
-        if self.has_job:
+    def cancelled_from_outside(self) -> None:
+        if not self.has_started:
+            self.engine.crew.watch_for_loss(self, self.engine.crew.ready)
+        elif self.has_job and not self.task.get_loop().is_running():
+            # asyncio.run is ending: no retry, and no second cancel during the clean-up.
             self.cancel(None, "never")
 
     def heed_stop_request(self) -> None:
@@ -199,31 +194,20 @@ class Worker(Tenancy):
         if self._alarm is not None:
             self._alarm.cancel()
         loop = self.engine.loop
-        self._alarm_at = self._deadline
+        self._alarm_at = when = self._deadline
         # A timer would come after the next step of an attempt that has only yielded.
-        self._alarm = (
-            loop.call_soon(self._ring) if soon else loop.call_at(self._deadline, self._ring)
-        )
+        self._alarm = loop.call_soon(self._ring) if soon else loop.call_at(when, self._ring)
 
     def _ring(self) -> None:
         due = self._deadline <= max(self._alarm_at, self.engine.loop.time())
         self._alarm = None
-        self._alarm_at = math.inf
+        self._alarm_at = inf
         if due:
             self._interrupt().time_out()
-        elif self._deadline != math.inf:
+        elif self._deadline != inf:
             self._set_alarm()
 
     def _is_current(self) -> bool:
         """False when the collector is closing this worker's coroutine."""
         loop = self.task.get_loop()
         return loop.is_running() and asyncio.current_task(loop) is self.task
-
-    def _leave(self) -> None:
-        if self._alarm is not None:
-            self._alarm.cancel()
-        if self.interruption is not None:
-            self.interruption.close()
-        self.interruption = self.signal = self._ctx = self._alarm = None
-        self.job = None  # type: ignore[assignment]
-        self.engine.crew.retire(self)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Awaitable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from .._engine.deadlock import Prospects
 from .._engine.group import Group
 from .._engine.turn import Turn
-from .._engine.waits import wait_on, wake
+from .._engine.waits import wake
 
 if TYPE_CHECKING:
     from .._watching.progress import ProgressBar
@@ -16,12 +18,10 @@ if TYPE_CHECKING:
 DEFAULT_GRACE = 1.0
 
 
-class Closable(Protocol):
-    def close(self, reason: object) -> None: ...
-
-
 class _Waiter(asyncio.Future[None]):
     """Hears that the caller is cancelled a turn before the caller does."""
+
+    __slots__ = ("groups",)
 
     groups: list[Group]
 
@@ -32,63 +32,49 @@ class _Waiter(asyncio.Future[None]):
 
 
 class Call:
-    """Whatever the call starts is reachable from `outlet`, and is in `busy` until it has ended."""
+    """Closing `outlet` stops all that the call has started. Each part is `busy` until it ends."""
 
-    __slots__ = (
-        "_closers",
-        "busy",
-        "closed",
-        "error",
-        "groups",
-        "halted",
-        "loop",
-        "outlet",
-        "progress",
-        "record",
-        "turn",
-        "waiter",
-    )
-
-    outlet: Any
+    outlet: Any = None
+    error: BaseException | None = None  # a stream's fatal ending
+    closed = False
+    progress: ProgressBar | None = None
+    record: Any = None  # the context of the record that was pulled last
+    _waiter: asyncio.Future[None] | None = None
+    _clean_up: asyncio.Future[None] | None = None
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self.turn = Turn(loop)
         self.groups: list[Group] = []
-        self.busy: set[Closable] = set()
-        self._closers: list[asyncio.Future[None]] = []
-        self.waiter: asyncio.Future[None] | None = None
+        self.busy: dict[Any, None] = {}
         self.halted = False  # closed, or a stream that is about to be: ask `has_ended`
-        self.error: BaseException | None = None
-        self.closed = False
-        self.progress: ProgressBar | None = None
-        self.record: Any = None  # the context of the record that was pulled last
+
+    @cached_property
+    def turn(self) -> Turn:
+        return Turn(self.loop)
 
     @property
     def longest_grace(self) -> float:
         return max((group.engine.grace for group in self.groups), default=DEFAULT_GRACE)
 
     def wake(self) -> None:
-        waiter = self.waiter
-        if waiter is not None and not waiter.done():
-            waiter.set_result(None)
+        waiter = self._waiter
+        if waiter is not None:
+            self._waiter = None
+            if not waiter.done():
+                waiter.set_result(None)
 
     def room(self) -> float:
         return 1
 
-    async def wait(self) -> None:
+    def wait(self) -> Awaitable[None]:
         """Suspend the caller until `wake`."""
-        self.waiter = waiter = _Waiter(loop=self.loop)
+        self._waiter = waiter = _Waiter(loop=self.loop)
         waiter.groups = self.groups
-        engines = [group.engine for group in self.groups]
-        for engine in engines:
-            if engine.crew.ready and not engine.crew.coming:
-                engine.crew.hire(1)
-        try:
-            await wait_on(engines, waiter, self._can_end)
-        finally:
-            self.waiter = None
-            del waiter
+        task = asyncio.current_task(self.loop)
+        for group in self.groups:
+            if task in group.engine.crew.workers:
+                return group.engine.waits.wait(waiter, self._can_end)
+        return waiter
 
     def _can_end(self, prospects: Prospects) -> bool:
         groups = [group for group in self.groups if group.engine is prospects.engine]
@@ -96,11 +82,11 @@ class Call:
             prospects.can_finish(job) for group in groups for job in group.live
         )
 
-    def release(self, part: Closable) -> None:
+    def release(self, part: object) -> None:
         """`part` has nothing running any more."""
-        self.busy.discard(part)
-        if self._closers and not self.busy:
-            self._stop_waiting()
+        self.busy.pop(part, None)
+        if self._clean_up is not None and not self.busy:
+            wake(self._clean_up)
 
     def doom(self, error: BaseException) -> None:
         """Note a stream's fatal ending, for `stop` to follow. The first error wins."""
@@ -120,41 +106,38 @@ class Call:
         self.halted = self.closed
         return self.closed
 
-    def stop(self, reason: object = None) -> None:
+    def stop(self, reason: object = None) -> bool:
+        """Stop all that the call has started. Returns whether to await `clean_up`."""
+        if self.loop.is_closed():
+            return False
         if not self.closed:
             self.closed = self.halted = True
-            if hasattr(self, "outlet"):
-                self.outlet.close(reason)
+            outlet, self.outlet = self.outlet, None
+            if outlet is not None:
+                outlet.close(reason)
             if self.progress is not None:
                 self.progress.close()
             self.wake()
+        self._waiter = None
+        for group in self.groups:
+            if self.busy or group.engine.crew.is_winding_down():
+                return True
+        self.groups = []
+        return bool(self.busy)
+
+    async def clean_up(self) -> None:
+        """Give what was interrupted its grace, once. A cancel ends the wait."""
+        try:
+            if self.busy:
+                if self._clean_up is None:
+                    self._clean_up = self.loop.create_future()
+                await asyncio.wait([self._clean_up], timeout=self.longest_grace)
+            for group in self.groups:
+                await group.engine.crew.wind_down()
+        finally:
+            self.busy.clear()
+            self.groups = []
 
     async def close(self) -> None:
-        """Stop, and give what was interrupted its grace. A cancel ends the wait."""
-        self.stop()
-        if self.busy:
-            await self._wait_for_clean_up()
-        for group in self.groups:
-            await group.engine.crew.wind_down()
-
-    async def __aenter__(self) -> None:
-        pass
-
-    async def __aexit__(self, kind: object, *details: object) -> None:
-        # The collector closes the caller's coroutine only once its loop is gone.
-        if kind is not GeneratorExit:
-            await self.close()
-
-    async def _wait_for_clean_up(self) -> None:
-        over = self.loop.create_future()
-        self._closers.append(over)
-        timer = self.loop.call_later(self.longest_grace, self._stop_waiting)
-        try:
-            await over
-        finally:
-            timer.cancel()
-
-    def _stop_waiting(self) -> None:
-        self.busy.clear()
-        while self._closers:
-            wake(self._closers.pop())
+        if self.stop():
+            await self.clean_up()

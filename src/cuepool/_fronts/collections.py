@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+from .._engine.engine import Engine
 from .._engine.group import Terms
-from .._engine.job import FAILED, SUCCEEDED, Job, next_rank
-from .._engine.scheduler import Engine
+from .._engine.job import FAILED, SUCCEEDED, Job
 from .._values.context import MapTaskContext
 from .._values.errors import PoolError, chained
 from .._values.outcomes import Cancelled, Fulfilled, Rejected
@@ -18,13 +17,17 @@ from .._values.signal import AbortSignal
 from .call import Call
 from .feed import Feed, Recipe
 from .outlet import Claim, Consumable, Outlet
-from .sources import END, Source, SyncSource, open_source
+from .sources import Source, open_source
 
 T_co = TypeVar("T_co", covariant=True)
 
+_blank = object.__new__
 
-class Order(NamedTuple):
+
+class Order:
     """A collection call, checked and not yet started."""
+
+    __slots__ = ("engine", "items", "progress", "recipe", "settled", "terms")
 
     engine: Engine
     terms: Terms
@@ -43,7 +46,7 @@ class _Collection(Feed):
         items = order.items
         super().__init__(call, order.engine, order.terms, order.recipe, open_source(call, items))
         self.fail_fast = not order.settled
-        is_sequence = type(items) in (list, range, tuple) or isinstance(items, Sequence)
+        is_sequence = not self.source.runs_user_code or isinstance(items, Sequence)
         self.sequence = items if is_sequence else None  # type: ignore[misc]
         self.elastic = is_sequence and self.buffer is None and bool(self.key or self.retry)
         if order.progress:
@@ -70,9 +73,20 @@ class _Collection(Feed):
         return (Cancelled(index, item, reason) for index, item in remaining)
 
 
+def _fulfilled(index: int, item: Any, value: Any) -> Fulfilled[Any, Any]:
+    """`Fulfilled(...)` at half the cost: a call of __init__ leaves the interpreter's loop."""
+    record: Fulfilled[Any, Any] = _blank(Fulfilled)
+    record.index = index
+    record.item = item
+    record.value = value
+    return record
+
+
 def _record(job: Job) -> Any:
+    if job.state == SUCCEEDED:
+        return _fulfilled(job.index, job.item, job.value)
     kind: Callable[..., Any] = Rejected if job.state == FAILED else Cancelled
-    return (Fulfilled if job.state == SUCCEEDED else kind)(job.index, job.item, job.value)
+    return kind(job.index, job.item, job.value)
 
 
 class _Map(_Collection):
@@ -81,44 +95,29 @@ class _Map(_Collection):
     def __init__(self, call: Call, order: Order) -> None:
         super().__init__(call, order)
         self.results: list[Any] = []
-        engine = self.engine
-        self.relays = type(self.source) is SyncSource and not (
-            self.key or self.weighed or engine.audience or engine.pacer
-        )
+        self.relays = self.express
 
     @property
     def delays_drain(self) -> bool:
         return self.reading
 
     def relay(self, job: Job, value: Any) -> bool:
-        engine = self.engine
-        if engine.queued or engine.retrying or engine.running > engine.limit:
+        index, item = job.index, job.item
+        if not self.refill(job, 0):
             return False
-        item = self.read_one()
-        if item is END:
-            return False
-        index = job.index
+        self.engine.succeeded += 1
         if not self.fail_fast:
-            value = Fulfilled(index, job.item, value)
+            value = _fulfilled(index, item, value)
         try:
             self.results[index] = value
         except IndexError:
             self._store(index, value)
-        engine.succeeded += 1
-        job.item = item
-        job.index = self.read
-        job.rank = next_rank()
-        job.attempt = 1
-        job.worker = None
-        self.read += 1
-        engine.crew.ready.append(job)
         return True
 
     def _store(self, index: int, value: Any) -> None:
-        results = self.results
-        if index >= len(results):
-            results += [None] * (index + index // 8 + 64 - len(results))
-        results[index] = value
+        """Grow `results` in steps, since items end in any order."""
+        self.results += [None] * (index + index // 8 + 64 - len(self.results))
+        self.results[index] = value
 
     def settled(self, job: Job) -> None:
         del self.live[job]
@@ -129,12 +128,16 @@ class _Map(_Collection):
                 self.job_failed(job)
                 return
         if not self.abandoned:
-            self._store(job.index, job.value if self.fail_fast else _record(job))
+            value = job.value if self.fail_fast else _record(job)
+            try:
+                self.results[job.index] = value
+            except IndexError:
+                self._store(job.index, value)
 
     def proceed(self) -> None:
         if self.reading:
             self.fill()
-        else:
+        elif not (self.live and self.exhausted and self.stopped is None and self.error is None):
             self.wind_up()
             if self.abandoned or not self.live:
                 self.call.wake()
@@ -160,13 +163,15 @@ class _Map(_Collection):
 async def run_map(order: Order) -> list[Any]:
     call = Call(asyncio.get_running_loop())
     call.outlet = feed = _Map(call, order)
-    async with call:
+    try:
         feed.start()
-        feed.fill()
-        feed.engine.crew.hire()
+        feed.fill_first()
         while not feed.is_over:
             await call.wait()
         return feed.collect()
+    finally:
+        if call.stop():
+            await call.clean_up()
 
 
 class _EachFeed(_Collection, Outlet):
@@ -174,7 +179,6 @@ class _EachFeed(_Collection, Outlet):
 
     def __init__(self, call: Call, order: Order) -> None:
         super().__init__(call, order)
-        self.out = deque()
         self._unread: Iterator[Any] | None = None
 
     def settled(self, job: Job) -> None:
@@ -188,20 +192,24 @@ class _EachFeed(_Collection, Outlet):
             self.out.append(job)
 
     def pull(self) -> Any:
-        job = self.take()
+        job = self.next_result()
         if job is not None:
             if job.state == SUCCEEDED:
-                return Fulfilled(job.index, job.item, job.value)
-            return _record(job)
+                record = _fulfilled(job.index, job.item, job.value)
+            else:
+                record = _record(job)
+            self.replace(job)
+            return record
         if self.is_over and not self.closed:
             self._unread = self._unread or self.unread()
-            for record in self._unread:
-                return record
+            for unread in self._unread:
+                return unread
         return self.nothing()
 
     def may_read_ahead(self) -> bool:
         allowed = super().may_read_ahead()
-        self.gated = self.gated or allowed
+        if allowed:
+            self.gated, self.express = True, False
         return allowed
 
     def may_start(self, job: Job | None) -> bool:

@@ -5,71 +5,55 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from contextvars import copy_context
-from typing import Any, NamedTuple
+from typing import Any
 
-from .._engine.group import Group, Terms
-from .._engine.interruption import Delivery
+from .._engine.engine import Engine
+from .._engine.group import Terms
 from .._engine.isolation import snapshot
-from .._engine.job import FAILED, PRIORITY_STEP, Job
-from .._engine.scheduler import Engine
+from .._engine.job import FAILED, PRIORITY_STEP, Job, next_rank
 from .._engine.worker import Worker
 from .._values import checks
-from .._values.errors import PoolCancelledError, raisable
-from .._values.signal import listen, unlisten
+from .._values.errors import without_first_frame
 from .call import Call
-from .sources import END, WAIT, Gap, Source
+from .ending import Ending
+from .sources import END, WAIT, Gap, Source, SyncSource
 
 # How far a sequence is read beyond the window to find work for an idle slot.
 _MOST_WAITING_FOR_KEYS = 50_000
 _MOST_IN_BACKOFF_PER_SLOT = 4
 
 
-class Recipe(NamedTuple):
+class Recipe:
     """What to do with each item."""
 
     fn: Callable[..., Any]
     wants_ctx: bool
-    key: Callable[..., Any] | None
-    key_wants_index: bool
-    cost: Callable[[Any], Any] | None
-    priority: Callable[[Any], Any] | None
-    buffer: int | None
+    key: Callable[..., Any] | None = None
+    key_wants_index = False
+    cost: Callable[[Any], Any] | None = None
+    priority: Callable[[Any], Any] | None = None
+    buffer: int | None = None
 
 
-class Feed(Group):
-    """`open` counts the items that take up the window. A subclass lowers it as it lets them go.
-
-    A feed ends in up to three ways at once. `error` is raised in the end. `stopped` says that a
-    cancel or `clear_queue` ended the reading. `abandoned` says that nobody waits for its jobs.
-    """
+class Feed(Ending):
+    """`open` counts the items that take up the window. A subclass lowers it as it lets them go."""
 
     __slots__ = (
-        "_abandon",
-        "_filling",
-        "_reader_context",
+        "_in_hand",
+        "_is_inert",
         "_resting",
-        "_source_closed",
         "_woken",
-        "abandoned",
         "buffer",
-        "call",
-        "cancelled",
-        "closed",
         "context",
         "elastic",
-        "error",
-        "exhausted",
-        "fail_fast",
         "failed",
         "key",
+        "labelled",
         "line",
-        "lost",
         "open",
         "read",
-        "reading",
         "recipe",
-        "source",
-        "stopped",
+        "started",
         "tracked",
         "weighed",
     )
@@ -77,42 +61,28 @@ class Feed(Group):
     def __init__(
         self, call: Call, engine: Engine, terms: Terms, recipe: Recipe, source: Source
     ) -> None:
-        engine.bind()
-        super().__init__(engine, terms)
-        self.call = call
-        self.recipe = recipe
-        self.source = source
-        self.fn, self.key, self.buffer = recipe.fn, recipe.key, recipe.buffer
-        self.weighed = recipe.cost is not None or recipe.priority is not None
-        self.context = snapshot()
-        # The source and `key` run from whichever worker has just finished, but not in its context.
-        self._reader_context = copy_context()
-        self.read = self.open = self.failed = 0
-        self.reading = True
-        self.exhausted = self.abandoned = self.lost = self.elastic = self.tracked = False
-        self.fail_fast = self.cancelled = self.closed = False
-        self._filling = self._woken = self._resting = self._source_closed = False
-        self.line: deque[Job] | None = None  # every open job in input order, if that matters
-        self.error: BaseException | None = None
-        self.stopped: tuple[object] | None = None
-        self._abandon: tuple[object, Delivery] | None = None
+        if engine.loop is not call.loop:
+            engine.bind()
         if recipe.cost is not None:
             engine.need_pacer()
-        self.plain = not (
-            recipe.wants_ctx
-            or self.timeout is not None
-            or self.runner
-            or engine.audience
-            or engine.pacer
-        )
+        Ending.__init__(self, call, engine, terms, source)
+        self.recipe = recipe
+        self.fn, self.key, self.buffer = recipe.fn, recipe.key, recipe.buffer
+        self.weighed = recipe.cost is not None or recipe.priority is not None
+        self.labelled = self.weighed or self.key is not None
+        self.direct = not recipe.wants_ctx and self.runner is None
+        self.express = not (self.labelled or engine.audience or engine.pacer)
+        self.context = snapshot()
+        # The source and `key` run from whichever worker has just finished, but not in its context.
+        self._reader_context = copy_context() if self.labelled or source.runs_user_code else None
+        self._is_inert = type(source) is SyncSource and not source.runs_user_code
+        self.read = self.open = self.failed = 0
+        self.elastic = False  # it may read beyond the window for an idle slot
+        self.tracked = False  # its records have contexts
+        self.line: deque[Job] | None = None  # every open job in input order, if that matters
+        self._in_hand: list[Any] = []  # an item that `refill` read and could not start
+        self.started = self._woken = self._resting = False
         source.connect(self)
-
-    def start(self) -> None:
-        self.call.groups.append(self)
-        self.call.busy.add(self)
-        self.engine.feeds[self] = None
-        if self.signal is not None:
-            listen(self.signal, self.request_stop)
 
     def launch(self, worker: Worker, job: Job) -> Any:
         ctx = worker.new_context() if self.recipe.wants_ctx else None
@@ -124,8 +94,6 @@ class Feed(Group):
     def describe(self, job: Job) -> str:
         return f"item {job.index}"
 
-    # Reading
-
     @property
     def window(self) -> int:
         return self.buffer or self.engine.concurrency
@@ -133,15 +101,30 @@ class Feed(Group):
     def room(self) -> float:
         return self.window - self.open
 
-    def fill(self) -> None:
+    def fill_first(self) -> None:
+        """The first jobs get their workers at once, as tasks of their own would."""
+        self.started = True
+        self.fill(False)
+        if self.reading:
+            self.engine.post_lookout()
+        self.engine.crew.hire_for_burst()
+
+    def fill(self, tell_crew: bool = True) -> None:
+        """Read until the window is full."""
         if self._filling:
             self._woken = True
         elif self.reading and not self._resting:
             self._filling = True
             try:
-                self._reader_context.run(self._read)
+                if self._reader_context is None:
+                    self._read()
+                else:
+                    self._reader_context.run(self._read)
             finally:
                 self._filling = False
+            crew = self.engine.crew
+            if not crew.turn_ends and crew.ready and tell_crew:
+                crew.open_turn()
             if not self.reading:
                 self.proceed()
 
@@ -156,27 +139,25 @@ class Feed(Group):
             ):
                 break
             burst += 1
-            if not burst & 31 and self._rest_if_late():
+            if burst > 32 and self._rest_if_late():
                 break
             try:
-                item = self.source.pull()
+                item = self._in_hand.pop() if self._in_hand else self.source.pull()
             except BaseException as error:
                 self.input_raised(error)
                 break
             if type(item) is Gap:
-                if item is END:
-                    self.reading = self.relays = False
-                    self.exhausted = True
-                elif item is not WAIT:
-                    self.hold_place(item)
-                elif self._woken:
-                    self._woken = False
-                else:
-                    break
-                continue
+                if self._take_gap(item):
+                    continue
+                break
             if not self.reading:
                 break
-            job = Job(self, item, self.context)
+            job = Job()
+            job.group = self
+            job.item = item
+            job.context = self.context
+            job.rank = next_rank()
+            job.key = None
             job.index = self.read
             self.read += 1
             self.open += 1
@@ -185,51 +166,95 @@ class Feed(Group):
                 self.line.append(job)
             if self.tracked:
                 job.record = self.call.record
-            if self.key is None and not self.weighed:
+            if self.labelled:
+                if not self._submit_labelled(job) and self._rest_if_late():
+                    break
+            else:
                 engine.submit(job)
-            elif not self._submit_labelled(job) and self._rest_if_late():
-                break
         if self.weighed:
             engine.dispatch()
-        if engine.lookout is None and self.reading:
-            engine.post_lookout()
 
-    def read_one(self) -> Any:
-        """The next item of a plain iterable, outside the window's count, or `END`."""
-        self._filling = True
-        try:
-            item = self._reader_context.run(self.source.pull)
-        except BaseException as error:
-            self.input_raised(error)
-            return END
-        finally:
-            self._filling = False
-        if item is END:
-            self.reading = self.relays = False
+    def _take_gap(self, gap: Gap) -> bool:
+        """Returns whether to pull again."""
+        if gap is WAIT:
+            woken, self._woken = self._woken, False
+            return woken
+        if gap is END:
+            self.reading = self.express = self.relays = False
             self.exhausted = True
-        return item if self.reading else END
+            return False
+        self.hold_place(gap)
+        return True
 
     def _submit_labelled(self, job: Job) -> bool:
-        recipe = self.recipe
-        item = job.item
+        cost = None
         try:
             if self.key is not None:
-                wants_index = recipe.key_wants_index
-                job.key = self.key(item, index=job.index) if wants_index else self.key(item)
+                if self.recipe.key_wants_index:
+                    job.key = self.key(job.item, index=job.index)
+                else:
+                    job.key = self.key(job.item)
             if self.weighed:
-                if recipe.cost is not None:
-                    job.bill = checks.cost(recipe.cost(item))
-                if recipe.priority is not None:
-                    priority = checks.integer("the result of priority", recipe.priority(item))
-                    job.rank -= priority * PRIORITY_STEP
+                cost = self._weigh(job)
         except BaseException as error:
-            self.engine.reject(job, error)
+            self.engine.reject(job, without_first_frame(error))
             if isinstance(error, KeyboardInterrupt | SystemExit):
                 raise
             return False
         # With priorities, all that fits the window competes for the free slots.
-        self.engine.submit(job, start=recipe.priority is None)
+        self.engine.submit(job, cost, not self.weighed)
         return job.state != FAILED
+
+    def _weigh(self, job: Job) -> dict[str, float] | None:
+        priority, cost = self.recipe.priority, self.recipe.cost
+        if priority is not None:
+            job.rank -= checks.integer("the result of priority", priority(job.item)) * PRIORITY_STEP
+        return None if cost is None else checks.cost(cost(job.item))
+
+    def refill(self, job: Job, slots_needed: int) -> bool:
+        """Skip the queue while it is empty: read the next item into a job that is done with.
+
+        True if the job is now ready, in the same place of the window. Otherwise `fill` goes on.
+        """
+        engine = self.engine
+        if engine.queued or engine.retrying or engine.running + slots_needed > engine.limit:
+            return False
+        if not self.express:
+            return False
+        if self._in_hand:
+            item = self._in_hand.pop()
+        elif self._is_inert:
+            item = self.source.pull()
+        else:
+            # The source may call the pool, so the slot has to be checked again.
+            return self._pull_into_hand() and self.refill(job, slots_needed)
+        if type(item) is Gap:
+            self._take_gap(item)
+            return False
+        job.item = item
+        job.index = self.read
+        job.rank = next_rank()
+        job.attempt = 1
+        job.worker = None
+        self.read += 1
+        engine.crew.ready.append(job)
+        return True
+
+    def _pull_into_hand(self) -> bool:
+        if self._filling:
+            return False
+        self._filling = True
+        try:
+            context = self._reader_context
+            item = self.source.pull() if context is None else context.run(self.source.pull)
+        except BaseException as error:
+            self.input_raised(error)
+            return False
+        finally:
+            self._filling = False
+        if item is not WAIT:
+            self._in_hand.append(item)
+        return item is not WAIT
 
     def may_read_ahead(self) -> bool:
         engine = self.engine
@@ -256,105 +281,3 @@ class Feed(Group):
     def hold_place(self, gap: Gap) -> None:
         """Take in a record error from an earlier stage."""
         raise NotImplementedError
-
-    # Ending. These only take note; `proceed` acts.
-
-    @property
-    def delays_drain(self) -> bool:
-        return False
-
-    @property
-    def has_read_all(self) -> bool:
-        return self.exhausted
-
-    def input_raised(self, error: BaseException) -> None:
-        if isinstance(error, KeyboardInterrupt | SystemExit):
-            self.fail(PoolCancelledError(error))
-            self.engine.loop.call_soon(self.proceed)
-            raise error
-        self.fail(raisable(error))
-
-    def fail(self, error: BaseException) -> None:
-        self.reading = self.relays = False
-        if self.error is None and not self.abandoned:
-            self.error = error
-        if self.fail_fast:
-            self.abandon(error, "soon")
-
-    def job_failed(self, job: Job) -> None:
-        """For a fail-fast collection, a job did not succeed."""
-        if job.state == FAILED:
-            self.fail(job.value)
-        elif self.stopped is not None:
-            self.lost = True
-        else:
-            self.fail(PoolCancelledError(job.value))
-        job.value = None
-
-    def abandon(self, reason: object, delivery: Delivery = "now") -> None:
-        self.reading = self.relays = False
-        if not self.abandoned:
-            self.abandoned = True
-            self._abandon = (reason, delivery)
-
-    def cut_short(self, reason: object) -> None:
-        self.reading = self.relays = False
-        if self.stopped is None:
-            self.stopped = (reason,)
-
-    def interrupted(self, reason: object) -> None:
-        """The pool's `cancel`, a signal, or the caller's cancellation."""
-        if self.cancelled:
-            return
-        self.cancelled = True
-        self.cut_short(reason)
-        if not self.fail_fast:
-            self._abandon = (reason, "now")
-        elif self.live or not self.has_read_all:
-            self.lost = True
-            self.abandon(reason)
-
-    def stop(self, reason: object) -> None:
-        self.interrupted(reason)
-        self.proceed()
-
-    def close(self, reason: object) -> None:
-        if not self.closed:
-            self.closed = True
-            self.abandon(reason)
-            self.error = None
-            if self.signal is not None:
-                unlisten(self.signal, self.request_stop)
-            engine = self.engine
-            engine.feeds.pop(self, None)
-            engine.hungry.pop(self, None)
-            engine.advance(self)
-
-    def wind_up(self) -> None:
-        """Act on the end of reading: cancel what is to be cancelled, and close the source."""
-        if self._filling:
-            return
-        reason = None
-        if self._abandon is not None:
-            (reason, delivery), self._abandon = self._abandon, None
-            if self.live:
-                self.engine.cancel(list(self.live), reason, delivery)
-        if not self._source_closed and (self.closed or not self.exhausted):
-            self._source_closed = True
-            self._reader_context.run(self.source.close, reason)
-        if not self.live:
-            self.call.release(self)
-
-    @property
-    def is_over(self) -> bool:
-        return self.abandoned or not (self.reading or self.live)
-
-    def raise_ending(self) -> None:
-        """Raise what a feed that is over ends with, if anything."""
-        if self.error is not None:
-            try:
-                raise self.error
-            finally:
-                self.error = None
-        if self.stopped is not None and (self.lost or not self.has_read_all):
-            raise PoolCancelledError(self.stopped[0])

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .._engine.engine import Engine
 from .._engine.group import Runner, Terms
-from .._engine.scheduler import Engine
 from .._values import checks
-from .._values.callables import asks_for, require_call
+from .._values.callables import asks_for, require_call, wants_context
 from .._values.errors import PoolValidationError
 from .._values.retry import check_retry
 from .feed import Recipe
@@ -37,48 +36,40 @@ def runner_of(engine: Engine, executor: Any) -> Runner | None:
 
 
 def check_recipe(fn: Any, key: Any, buffer: Any, cost: Any, priority: Any) -> Recipe:
-    checks.function("fn", fn)
-    key_wants_index = False
+    recipe = Recipe()
+    recipe.fn = fn if callable(fn) else checks.function("fn", fn)
+    recipe.wants_ctx = wants_context(fn, 1)
     if key is not None:
-        key_wants_index = asks_for(key, "index", 1, required=False)
-        keywords = ["index"] if key_wants_index else []
-        _check_item_function("key", key, "key(item) or key(item, index)", *keywords)
+        recipe.key_wants_index = asks_for(key, "index", 1, required=False)
+        keywords = ["index"] if recipe.key_wants_index else []
+        recipe.key = _check_item_function("key", key, "key(item) or key(item, index)", *keywords)
     if cost is not None:
-        _check_item_function("cost", cost, "cost(item)")
+        recipe.cost = _check_item_function("cost", cost, "cost(item)")
     if priority is not None:
-        _check_item_function("priority", priority, "priority(item)")
+        recipe.priority = _check_item_function("priority", priority, "priority(item)")
     if buffer is not None:
-        buffer = checks.count("buffer", buffer)
-    return Recipe(fn, asks_for(fn, "ctx", 1), key, key_wants_index, cost, priority, buffer)
+        recipe.buffer = checks.count("buffer", buffer)
+    return recipe
 
 
-def _check_item_function(option: str, fn: Any, usage: str, *keywords: str) -> None:
+def _check_item_function(option: str, fn: Any, usage: str, *keywords: str) -> Any:
     if not callable(fn):
         raise checks.wrong_type(
             option, "a function of the item", fn, f": {option}=lambda item: ..."
         )
     require_call(option, checks.plain_function(option, fn), usage, *keywords)
+    return fn
 
 
-def check_items(method: str, fn: Any, items: Any) -> None:
-    if not callable(fn) and callable(items) and checks.is_iterable(fn):
+def refuse_swapped(method: str, fn: Any, items: Any) -> None:
+    if callable(items) and checks.is_iterable(fn):
         raise PoolValidationError(
             f"fn and items are swapped: the function comes first, as in pool.{method}(fn, items)"
         )
-    checks.function("fn", fn)
-    checks.items("items", items)
-
-
-def check_per_key(value: Any) -> int | Callable[[Any], int]:
-    option = "per_key_concurrency"
-    if not callable(value):
-        return checks.count(option, value)
-    require_call(option, checks.plain_function(option, value), f"{option}(key)")
-    return value  # type: ignore[no-any-return]
 
 
 def check_progress(progress: Any) -> bool | str:
-    if progress is not False and checks.progress(progress):
+    if checks.progress(progress):
         from .._values.extras import require
 
         require("tqdm", extra="progress", feature="progress=")

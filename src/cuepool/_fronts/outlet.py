@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, Self, TypeVar
 
-from .._engine.job import SUCCEEDED, Job
+from .._engine.job import RUNNING, SUCCEEDED, Job
 from .._values.errors import PoolCancelledError, PoolError
 from .._values.signal import call_from_anywhere
 from .call import Call
@@ -20,9 +20,14 @@ T_co = TypeVar("T_co", covariant=True)
 class Outlet(Feed, Source):
     """A result keeps its place in the window until it is pulled."""
 
-    __slots__ = ("out", "reader")
+    __slots__ = ("_awaited", "out", "reader")
 
-    out: deque[Job]
+    runs_user_code = False  # what it reads, it reads in a context of its own
+
+    def start(self) -> None:
+        self.out: deque[Job] = deque()
+        self._awaited = False  # the reader's last pull gave WAIT
+        super().start()
 
     def connect(self, reader: Reader) -> None:
         self.reader = reader
@@ -30,35 +35,65 @@ class Outlet(Feed, Source):
     def proceed(self) -> None:
         if not self.reading:
             self.wind_up()
-            if not self.closed:
-                self.reader.wake()
-            return
-        if self.elastic or self.open < (self.buffer or self.engine.concurrency):
+        elif self.elastic or self.open < (self.buffer or self.engine.concurrency):
             self.fill()
+        if self._awaited:
+            self.announce()
+
+    def announce(self) -> None:
+        """Wake the reader, if it is waiting and there is now something to pull."""
+        if self._awaited and (
+            (self.out and self.out[0].state >= SUCCEEDED) or (not self.reading and self.is_over)
+        ):
+            self._awaited = False
+            if self.reader is self.call:
+                self.call.wake()
+            else:
+                # By the next turn more results have come, and the reader takes them in one go.
+                self.call.loop.call_soon(self.reader.wake)
+
+    def next_result(self) -> Job | None:
+        """The job whose result is next, if there is one. Pass it to `replace` once it is read."""
         out = self.out
         if out and out[0].state >= SUCCEEDED:
-            self.reader.wake()
+            return out.popleft()
+        if self.started:
+            return None
+        self.fill_first()
+        return self.next_result()
 
-    def take(self) -> Job | None:
-        """Hand over the next result, and admit one input in its place."""
-        out = self.out
-        if not out or out[0].state < SUCCEEDED:
-            first = not self.read
-            self.fill()
-            if first and self.engine.crew.ready:
-                self.engine.crew.hire()
-            if not out or out[0].state < SUCCEEDED:
-                return None
-        job = out.popleft()
-        self.open -= 1
-        if self.gated:
-            self.engine.dispatch()
-        self.fill()
-        return job
+    def replace(self, job: Job) -> None:
+        """Admit one input in the place of a result."""
+        job.value = None
+        engine = self.engine
+        if (
+            job.state == SUCCEEDED
+            and self.open <= (self.buffer or engine.concurrency)
+            and self.refill(job, 1)
+        ):
+            job.state = RUNNING
+            engine.running += 1
+            self.live[job] = None
+            if self.line is not None:
+                self.line.append(job)
+        else:
+            self.open -= 1
+            if self.gated:
+                engine.dispatch()
+            if self.reading:
+                self.fill(False)
+            else:
+                self.proceed()
+        crew = engine.crew
+        if not crew.turn_ends and crew.ready:
+            # No worker is about. One comes at once; it may well get through all that is ready.
+            crew.open_turn()
+            crew.hire(1)
 
     def nothing(self) -> Gap:
         """What `pull` gives when there is nothing to take."""
-        if not self.is_over:
+        if self.out or not self.is_over:
+            self._awaited = True
             return WAIT
         if not self.closed:
             self.raise_ending()

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import asyncio
+from asyncio import _get_running_loop
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
-from .._engine.group import Group, Terms
-from .._engine.isolation import snapshot
-from .._engine.job import PRIORITY_STEP
-from .._engine.scheduler import Engine
+from .._engine.engine import Engine
+from .._engine.group import Terms
 from .._values import checks
 from .._values.checks import Cost, Duration, TaskKey
 from .._values.context import TaskContext
 from .._values.errors import PoolError
 from .._values.outcomes import Fulfilled, Settled
+from .._values.overload import DEFAULT_MAX_HOLD, Overloaded
 from .._values.signal import AbortSignal
 from .call import DEFAULT_GRACE
 from .collections import Each, Order, run_map
+from .limits import check_overload, check_per_key, set_limits
 from .options import (
     check_hooks,
-    check_items,
-    check_per_key,
     check_progress,
     check_recipe,
     check_terms,
+    refuse_swapped,
 )
 from .signatures import (
     Args,
@@ -37,18 +37,15 @@ from .signatures import (
     TaskFunction,
     TaskOptions,
 )
-from .tasks import TaskHandle, TaskJob, Tasks, run_task
+from .tasks import Labels, TaskHandle, Tasks, run_task
 
 if TYPE_CHECKING:
     from .._values.hooks import Hooks
-    from .._values.overload import Overloaded
     from .._values.rate import Adaptive, KeyRates, Rates
     from .._values.stats import PoolStats
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-DEFAULT_MAX_HOLD = 900.0
 
 
 class Pool:
@@ -72,16 +69,24 @@ class Pool:
         per_key = check_per_key(per_key_concurrency)
         self._engine = engine = Engine(1, per_key, checks.duration("grace", grace))
         self._terms = check_terms(engine, Terms(), timeout, retry, executor, None)
-        self._tasks = Tasks(engine, self._terms)
-        self._last_options: tuple[Any, ...] = (..., ..., ..., None, self._tasks)
         self._entered = False
-        if concurrency is None:
-            checks.count("concurrency", concurrency)
-        self.resize(concurrency=concurrency)
+        set_limits(
+            engine,
+            concurrency,
+            ...,
+            ... if rate is None else rate,
+            ... if per_key_rate is None else per_key_rate,
+        )
+        if overload is not None or max_hold is not DEFAULT_MAX_HOLD:
+            pacer = engine.need_pacer()
+            pacer.overload = check_overload(overload)
+            pacer.max_hold = checks.duration("max_hold", max_hold)
         if hooks is not None and (listed := check_hooks(hooks)):
             from .._engine.observers import Audience
 
             engine.audience = Audience(engine, listed)
+        # The options of the last `add`, and their group.
+        self._last_options: tuple[Any, ...] = (..., ..., ..., None, Tasks(engine, self._terms))
 
     @overload
     def add(
@@ -132,16 +137,12 @@ class Pool:
         else:
             tasks = Tasks(self._engine, self._terms_for(timeout, retry, executor, signal))
             self._last_options = (timeout, retry, executor, signal, tasks)
-        job = TaskJob(tasks, args, snapshot())
-        job.fn = fn
-        job.given_id = job.watch = None
-        if key is not None or id is not None or cost is not None or priority is not _NORMAL:
-            _label(job, *_check_labels(key, id, cost, priority))
-        if asyncio._get_running_loop() is not self._engine.loop or self._engine.loop is None:
+        labels = _check_labels(key, id, cost, priority)
+        loop = _get_running_loop()
+        if loop is not self._engine.loop or loop is None:
             self._engine.bind()
-        tasks.submit(job)
         handle: TaskHandle[Any] = TaskHandle()
-        handle._job = job
+        handle._job = tasks.submit(fn, args, labels)
         return handle
 
     @overload
@@ -185,17 +186,10 @@ class Pool:
         executor: ExecutorOption | EllipsisType = ...,
     ) -> Coroutine[Any, Any, Any]:
         """Run `fn(*args)` and return its result. Cancelling the caller cancels the task."""
-        checks.function("fn", fn)
+        if not callable(fn):
+            checks.function("fn", fn)
         terms = self._terms_for(timeout, retry, executor, signal)
-        labels = _check_labels(key, id, cost, priority)
-
-        def make_job(group: Group) -> TaskJob:
-            job = TaskJob(group, args, snapshot())
-            job.fn, job.watch = fn, None
-            _label(job, *labels)
-            return job
-
-        return run_task(self._engine, terms, make_job)
+        return run_task(self._engine, terms, fn, args, _check_labels(key, id, cost, priority))
 
     @overload
     def map(
@@ -227,15 +221,9 @@ class Pool:
         progress: bool | str = False,
     ) -> Coroutine[Any, Any, list[Any]]:
         """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
-        check_items("map", fn, items)
-        order = Order(
-            self._engine,
-            self._terms_for(timeout, retry, executor, signal),
-            check_recipe(fn, key, buffer, cost, priority),
-            items,
-            False,
-            check_progress(progress),
-        )
+        terms = self._terms_for(timeout, retry, executor, signal)
+        order = self._order("map", fn, items, terms, key, buffer, cost, priority, progress)
+        order.settled = False
         return run_map(order)
 
     @overload
@@ -268,15 +256,9 @@ class Pool:
         progress: bool | str = False,
     ) -> Coroutine[Any, Any, list[Any]]:
         """Return a record of how every item ended, in input order."""
-        check_items("map_settled", fn, items)
-        order = Order(
-            self._engine,
-            self._terms_for(timeout, retry, executor, signal),
-            check_recipe(fn, key, buffer, cost, priority),
-            items,
-            True,
-            check_progress(progress),
-        )
+        terms = self._terms_for(timeout, retry, executor, signal)
+        order = self._order("map_settled", fn, items, terms, key, buffer, cost, priority, progress)
+        order.settled = True
         return run_map(order)
 
     @overload
@@ -332,16 +314,32 @@ class Pool:
         progress: bool | str = False,
     ) -> Each[Any]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
-        check_items("each", fn, items)
-        order = Order(
-            self._engine,
-            self._terms_for(timeout, retry, executor, signal),
-            check_recipe(fn, key, buffer, cost, priority),
-            items,
-            checks.flag("settled", settled),
-            check_progress(progress),
-        )
+        terms = self._terms_for(timeout, retry, executor, signal)
+        order = self._order("each", fn, items, terms, key, buffer, cost, priority, progress)
+        order.settled = checks.flag("settled", settled)
         return Each(order)
+
+    def _order(
+        self,
+        method: str,
+        fn: Any,
+        items: Any,
+        terms: Terms,
+        key: Any,
+        buffer: Any,
+        cost: Any,
+        priority: Any,
+        progress: Any,
+    ) -> Order:
+        if not callable(fn):
+            refuse_swapped(method, fn, items)
+        order = Order()
+        order.engine = self._engine
+        order.terms = terms
+        order.recipe = check_recipe(fn, key, buffer, cost, priority)
+        order.items = items if hasattr(type(items), "__iter__") else checks.items("items", items)
+        order.progress = progress is not False and check_progress(progress)
+        return order
 
     def _terms_for(self, timeout: Any, retry: Any, executor: Any, signal: Any) -> Terms:
         if timeout is retry is executor is ... and signal is None:
@@ -398,14 +396,14 @@ class Pool:
     ) -> None:
         """Change the limits that are given. Nothing is stopped; `rate=None` lifts the rate."""
         engine = self._engine
-        if concurrency is not None:
-            concurrency = checks.count("concurrency", concurrency)
-        per_key = None if per_key_concurrency is None else check_per_key(per_key_concurrency)
         busy = engine.check_thread()
-        if per_key is not None:
-            engine.queue.set_per_key(per_key)
-        if concurrency is not None:
-            engine.set_limit(concurrency, paused=engine.paused)
+        set_limits(
+            engine,
+            ... if concurrency is None else concurrency,
+            ... if per_key_concurrency is None else per_key_concurrency,
+            rate,
+            per_key_rate,
+        )
         if busy:
             engine.advance(*engine.feeds)
 
@@ -414,6 +412,8 @@ class Pool:
 
         engine = self._engine
         engine.is_busy()
+        if engine.pacer is not None and engine.loop is _get_running_loop() is not None:
+            engine.pacer.keys.sweep(engine.pacer.now())
         lanes = list(engine.queue.lanes.values())
         return PoolStats(
             queued=engine.queued,
@@ -448,7 +448,7 @@ class Pool:
                 except asyncio.CancelledError as cancel:
                     await self._cancel_and_drain(cancel)
                     raise
-            elif not isinstance(error, GeneratorExit) or asyncio._get_running_loop():
+            elif not isinstance(error, GeneratorExit) or _get_running_loop():
                 await self._cancel_and_drain(error)
         finally:
             self._entered = False
@@ -470,7 +470,9 @@ class Pool:
 _NORMAL = 0
 
 
-def _check_labels(key: Any, id: Any, cost: Any, priority: Any) -> tuple[Any, ...]:
+def _check_labels(key: Any, id: Any, cost: Any, priority: Any) -> Labels | None:
+    if key is id is cost is None and priority is _NORMAL:
+        return None
     if id is not None and not isinstance(id, str):
         raise checks.invalid("id", "a str", id)
     return (
@@ -479,10 +481,3 @@ def _check_labels(key: Any, id: Any, cost: Any, priority: Any) -> tuple[Any, ...
         None if cost is None else checks.cost(cost),
         0 if priority is _NORMAL else checks.integer("priority", priority),
     )
-
-
-def _label(job: TaskJob, key: Any, id: str | None, cost: Any, priority: int) -> None:
-    job.key, job.given_id, job.bill = key, id, cost
-    job.rank -= priority * PRIORITY_STEP
-    if cost is not None:
-        job.group.engine.need_pacer()

@@ -31,6 +31,9 @@ class Gap:
 WAIT: Final = Gap()
 END: Final = Gap()
 
+# Reading these runs no code of the user's.
+_INERT = frozenset({list, range, tuple})
+
 
 class Reader(Protocol):
     def wake(self) -> None: ...
@@ -41,6 +44,8 @@ class Reader(Protocol):
 
 class Source:
     __slots__ = ()
+
+    runs_user_code = True  # `pull` does, or starts a task that does
 
     def connect(self, reader: Reader) -> None:
         """Say whom to wake."""
@@ -72,10 +77,11 @@ class OwnIterator:
 
 def open_source(call: Call, items: Any) -> Source:
     """Nothing of `items` is touched before the first pull."""
-    if isinstance(items, Input):
-        return items._open_source(call)
-    if hasattr(type(items), "__aiter__"):
-        return AsyncSource(call, items)
+    if type(items) not in _INERT:
+        if isinstance(items, Input):
+            return items._open_source(call)
+        if hasattr(type(items), "__aiter__"):
+            return AsyncSource(call, items)
     return SyncSource(call, items)
 
 
@@ -89,12 +95,16 @@ def _ended() -> Gap:
 
 
 class SyncSource(Source):
-    __slots__ = ("_call", "_iterator", "pull")
+    __slots__ = ("_call", "_iterator", "pull", "runs_user_code")
 
     def __init__(self, call: Call, items: Any) -> None:
         self._call = call
         self._iterator: Iterator[Any] | None = None
-        self.pull = partial(self._open, items)  # type: ignore[method-assign]
+        self.runs_user_code = type(items) not in _INERT
+        if self.runs_user_code:
+            self.pull = partial(self._open, items)  # type: ignore[method-assign]
+        else:
+            self.pull = partial(next, iter(items), END)  # type: ignore[method-assign]
 
     def _open(self, items: Any) -> Any:
         self._iterator = iter(items)
@@ -105,7 +115,7 @@ class SyncSource(Source):
         iterator, self._iterator = self._iterator, None
         self.pull = _ended  # type: ignore[method-assign]
         # Files and cursors have close() too, and stay their owner's.
-        if isinstance(iterator, Generator):
+        if iterator is not None and isinstance(iterator, Generator):
             try:
                 iterator.close()
             except Exception as error:
@@ -142,7 +152,7 @@ class AsyncSource(Source):
         if self._demand is not None:
             wake(self._demand)
         elif self._task is None:
-            self._call.busy.add(self)
+            self._call.busy[self] = None
             self._task = self._call.loop.create_task(self._serve())
             self._task.add_done_callback(self._served)
         if self._closed and self._patience is None:

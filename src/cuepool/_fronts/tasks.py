@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
+from .._engine.engine import Engine
 from .._engine.group import Group, Terms
-from .._engine.job import CANCELLED, FAILED, RETRYING, SUCCEEDED, Job
-from .._engine.scheduler import Engine
-from .._engine.waits import wait_on, wake
+from .._engine.isolation import snapshot
+from .._engine.job import CANCELLED, FAILED, PRIORITY_STEP, RETRYING, SUCCEEDED, Job, next_rank
+from .._engine.waits import wake
 from .._engine.worker import Worker
-from .._values.callables import asks_for
+from .._values.callables import wants_context
 from .._values.checks import TaskKey
 from .._values.errors import PoolCancelledError
 from .._values.outcomes import TaskStatus
@@ -18,6 +19,9 @@ from .._values.signal import listen, unlisten
 from .call import Call
 
 R_co = TypeVar("R_co", covariant=True)
+
+# A task's key, id, cost and priority.
+Labels: TypeAlias = tuple[TaskKey, str | None, dict[str, float] | None, int]
 
 _STATUS_OF_STATE = (
     TaskStatus.QUEUED,
@@ -79,21 +83,36 @@ class Tasks(Group):
 
     __slots__ = ()
 
-    def submit(self, job: TaskJob) -> None:
+    def submit(self, fn: Any, args: tuple[Any, ...], labels: Labels | None) -> TaskJob:
         engine, signal = self.engine, self.signal
+        job = TaskJob()
+        job.group = self
+        job.fn = fn
+        job.item = args
+        job.context = snapshot()
+        job.rank = next_rank()
+        job.key = job.given_id = job.watch = cost = None
+        if labels is not None:
+            job.key, job.given_id, cost, priority = labels
+            job.rank -= priority * PRIORITY_STEP
+            if cost is not None:
+                engine.need_pacer()
         if signal is not None:
             if signal.aborted:
                 engine.turn_down(job, CANCELLED, signal.reason)
-                return
+                return job
             self.live[job] = None
             listen(signal, self.request_stop)
-        engine.submit(job)
+        engine.submit(job, cost)
         if len(engine.crew.ready) > engine.crew.coming:
             engine.crew.hire()
+        return job
 
     def launch(self, worker: Worker, job: Any) -> Any:
-        ctx = worker.new_context() if asks_for(job.fn, "ctx", len(job.item)) else None
-        return self.invoke(worker, job.fn, job.item, ctx)
+        fn, args = job.fn, job.item
+        if wants_context(fn, len(args)):
+            return self.invoke(worker, fn, args, worker.new_context())
+        return self.invoke(worker, fn, args, None) if self.watched or self.runner else fn(*args)
 
     def function_of(self, job: Any) -> Callable[..., Any]:
         return job.fn  # type: ignore[no-any-return]
@@ -173,7 +192,7 @@ async def _wait_for(job: TaskJob) -> None:
     if waiter is not None and (job is waiter or job in engine.waits.blocked):
         engine.waits.suspect_cycle()
     try:
-        await wait_on([engine], future, lambda prospects: prospects.can_finish(job))
+        await engine.waits.wait(future, lambda prospects: prospects.can_finish(job))
     finally:
         del waiters[future], future
     if not engine.running:
@@ -197,20 +216,21 @@ class _Run(Tasks):
             self.stop(reason)
 
 
-async def run_task(engine: Engine, terms: Terms, make_job: Callable[[Group], TaskJob]) -> Any:
+async def run_task(
+    engine: Engine, terms: Terms, fn: Any, args: tuple[Any, ...], labels: Labels | None
+) -> Any:
     engine.bind()
     group = _Run(engine, terms)
     group.call = call = Call(engine.loop)
     call.outlet = group
     call.groups.append(group)
-    call.busy.add(group)
-    job = make_job(group)
-    group.live[job] = None
-    async with call:
-        group.submit(job)
-        while job.state < SUCCEEDED:
+    job = group.submit(fn, args, labels)
+    try:
+        if job.state < SUCCEEDED:
+            group.live[job] = call.busy[group] = None
             await call.wait()
-        try:
-            return job.outcome()
-        finally:
-            job.value = None
+        return job.outcome()
+    finally:
+        job.value = None
+        if call.stop():
+            await call.clean_up()

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
+from .._engine.engine import Engine
 from .._engine.group import Answer, Terms
 from .._engine.interruption import Delivery
 from .._engine.job import CANCELLED, DECIDING, FAILED, SUCCEEDED, Job
 from .._engine.recovery import Verdict
-from .._engine.scheduler import Engine
 from .._engine.worker import Worker
 from .._fronts.call import DEFAULT_GRACE
 from .._fronts.options import check_terms
 from .._fronts.outlet import Outlet
-from .._fronts.sources import WAIT, Gap
+from .._fronts.sources import Gap
 from .._values.callables import is_awaitable
 from .._values.context import RecordContext, timed_attempt
 from .._values.errors import FatalError, MapAsyncTimeoutError, PoolCancelledError
@@ -57,11 +56,9 @@ class MapAsync(Outlet):
             or (terms.retry and calls_user_code(terms.retry))
         )
         upstream = open_upstream(Scope(scope.call, tracked, scope.handled, windowed=True))
-        recipe = recipe._replace(buffer=recipe.buffer or calls)
         super().__init__(scope.call, engine, terms, recipe, upstream)
+        self.buffer = recipe.buffer or calls
         self.tracked = tracked
-        self.out = deque()
-        self.line = self.out if settings.ordered else None
         self._owns_engine = pool is None
         self._on_fail = settings.on_fail
         self._handled = scope.handled
@@ -71,24 +68,29 @@ class MapAsync(Outlet):
         # On a shared pool, a window wider than the concurrency would let more calls start.
         self._calls = UNLIMITED if pool is None or calls is None else calls
         self.gated = self._calls < self.window
+        self.express = self.express and not (tracked or self.gated)
         self.start()
+        self.line = self.out if settings.ordered else None
 
     def pull(self) -> Any:
-        while (job := self.take()) is not None:
+        while (job := self.next_result()) is not None:
+            value, succeeded = job.value, job.state == SUCCEEDED
             if self.tracked:
-                self.call.record = job.record
-            if job.state == SUCCEEDED:
-                return job.value
-            if type(job.value) is Gap:
-                value, job.value = job.value, None
+                record = job.record
+                self.replace(job)
+                self.call.record = record
+            else:
+                self.replace(job)
+            if succeeded or type(value) is Gap:
                 return value
-        return WAIT if self.out else self.nothing()
+        return self.nothing()
 
     def hold_place(self, gap: Gap) -> None:
-        job = Job(self, None, self.context)
+        job = Job()
         job.state, job.value, job.record = FAILED, gap, self.call.record
         self.open += 1
         self.out.append(job)
+        self.announce()
 
     # Attempts
 
@@ -147,7 +149,8 @@ class MapAsync(Outlet):
             return
         if job.worker is not None:
             # Its call runs on, and counts against the concurrency after its place is free.
-            self.gated = self._calls != UNLIMITED
+            if self._calls != UNLIMITED:
+                self.gated, self.express = True, False
             if self._on_fail is not None and not self.abandoned:
                 self._decide_late(job)
                 return
@@ -174,7 +177,8 @@ class MapAsync(Outlet):
     def _decide_late(self, job: Job) -> None:
         """Ask `on_fail` about a timed-out attempt whose worker is still caught up in it."""
         assert self._on_fail is not None
-        stand_in = Job(self, job.item, self.context)
+        stand_in = Job()
+        stand_in.item = job.item
         stand_in.state, stand_in.key, stand_in.attempt = DECIDING, job.key, job.attempt
         stand_in.record = job.record
         job.record._signal = self._stopping

@@ -27,7 +27,7 @@ class Sink:
 
     async def run(self) -> None:
         call = self._call
-        async with call:
+        try:
             if not call.closed:
                 call.outlet.connect(self)
                 self.wake()
@@ -40,6 +40,8 @@ class Sink:
                     self._error = None
             if not self._done:
                 raise PoolCancelledError("the stream was closed")
+        finally:
+            await call.close()
 
     def room(self) -> float:
         return _APPETITE

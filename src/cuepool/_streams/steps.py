@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 from .._fronts.sources import END, WAIT, Gap, Source
 from .._values import checks
 from .._values.callables import NEVER_AWAITABLE, is_awaitable, takes_context
-from .._values.errors import FatalError, PoolCancelledError, chained, raisable
+from .._values.errors import FatalError, PoolCancelledError, chained, raisable, without_first_frame
 from .errand import Errand
 from .failure import Failure, take_decisions
 from .scope import Opener, Scope
@@ -78,7 +78,7 @@ class Step(Stage):
                 output = self.emit(value, result)
             except (Exception, asyncio.CancelledError) as error:
                 # This frame is in the traceback, and must not lead back to the error.
-                return self.failed(value, error.with_traceback(error.__traceback__.tb_next))  # type: ignore[union-attr]
+                return self.failed(value, without_first_frame(error))
             if output is not NOTHING:
                 return output
 

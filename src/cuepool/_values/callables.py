@@ -5,12 +5,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import partial
-from types import CoroutineType, FunctionType, MethodType
+from types import CodeType, CoroutineType, FunctionType, MethodType
 from typing import Any
 
 from .errors import PoolValidationError
 
 NEVER_AWAITABLE = frozenset({type(None), bool, int, float, str, bytes, tuple, list, dict, set})
+
+_code_without_ctx: object = object()
 
 
 def is_awaitable(value: object) -> bool:
@@ -52,6 +54,19 @@ def asks_for(fn: Any, name: str, given: int, *, required: bool = True) -> bool:
             fn, given = type(fn).__call__, given + 1
         else:
             return False
+
+
+def wants_context(fn: Any, given: int) -> bool:
+    """`asks_for` "ctx". Calls mostly come in runs of one function, so the last no is kept."""
+    global _code_without_ctx
+    code = getattr(fn, "__code__", None)
+    if code is _code_without_ctx:
+        return False
+    if type(code) is CodeType and not (
+        "ctx" in code.co_varnames or code.co_flags & inspect.CO_VARKEYWORDS
+    ):
+        _code_without_ctx = code
+    return asks_for(fn, "ctx", given)
 
 
 def _is_unfilled(fn: FunctionType, name: str, given: int, required: bool) -> bool:

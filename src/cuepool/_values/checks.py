@@ -123,9 +123,9 @@ def is_iterable(value: object) -> bool:
     return hasattr(kind, "__iter__") or hasattr(kind, "__aiter__") or hasattr(kind, "__getitem__")
 
 
-def items(option: str, value: object) -> None:
+def items(option: str, value: object) -> Any:
     if is_iterable(value):
-        return
+        return value
     fix = ""
     if inspect.iscoroutine(value):
         fix = ": await it first"

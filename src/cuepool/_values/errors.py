@@ -90,3 +90,9 @@ def add_note(error: BaseException, note: str) -> None:
     with suppress(AttributeError, TypeError):
         if len(getattr(error, "__notes__", ())) < _MOST_NOTES:
             error.add_note(note)
+
+
+def without_first_frame(error: E) -> E:
+    """Take the frame that caught `error` out of its traceback."""
+    assert error.__traceback__ is not None
+    return error.with_traceback(error.__traceback__.tb_next)

@@ -7,6 +7,8 @@ from typing import Literal
 from . import checks
 from .checks import Duration
 
+DEFAULT_MAX_HOLD = 900.0
+
 
 class Overloaded(Exception):
     """Raise this to hold back the task's key for `retry_after` seconds.

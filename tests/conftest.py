@@ -1,0 +1,53 @@
+"""Runs every async test on each event loop, and fails one that leaves anything behind.
+
+The clock is virtual and starts at 0, unless the test is marked `real_time`.
+"""
+
+import asyncio
+import inspect
+
+import pytest
+
+from . import loops
+
+
+def pytest_generate_tests(metafunc):
+    if inspect.iscoroutinefunction(metafunc.function):
+        marker = metafunc.definition.get_closest_marker
+        kinds = loops.REAL if marker("real_time") else loops.VIRTUAL
+        names = [name for name in kinds if not marker("loops") or name in marker("loops").args]
+        metafunc.parametrize("new_loop", [kinds[name] for name in names], ids=names)
+
+
+@pytest.fixture(autouse=True)
+def new_loop():
+    """Makes the test's event loop. Each async test has it as a parameter."""
+    return loops.VirtualLoop
+
+
+@pytest.fixture
+def loop_errors():
+    """What reached the loop's exception handler. A test that expects some empties the list."""
+    return []
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+    fixtures = pyfuncitem.funcargs
+    errors = fixtures.get("loop_errors", [])
+
+    async def checked():
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(lambda loop, context: errors.append(context))
+        await test(**{name: fixtures[name] for name in inspect.signature(test).parameters})
+        await loops.turns()
+        if hasattr(loop, "timers"):
+            assert asyncio.all_tasks() == {asyncio.current_task()}, "tasks were left behind"
+            assert not list(loop.timers()), "timers were left behind"
+
+    loops.run(checked(), fixtures["new_loop"])
+    assert not errors, "the loop's exception handler was called"
+    return True
