@@ -56,6 +56,7 @@ class VirtualUvloop(uvloop.Loop if uvloop else object):
         self._serial = itertools.count()
         self._busy = True
         self._stalled = False
+        self._idle_ticks = 0
         super().call_soon(self._tick)
 
     def time(self):
@@ -96,10 +97,12 @@ class VirtualUvloop(uvloop.Loop if uvloop else object):
         heap = self._heap
         while heap and heap[0][2].cancelled():
             heapq.heappop(heap)
-        if not self._busy and not heap:
+        # uvloop takes a turn or two to stop, which must not look like a stall.
+        self._idle_ticks = 0 if self._busy or heap else self._idle_ticks + 1
+        if self._idle_ticks == 5:
             self._stalled = True
             self.stop()
-        elif not self._busy:
+        elif heap and not self._busy:
             self.now = max(self.now, heap[0][0])
         self._busy = False
         while heap and heap[0][0] <= self.now + 1e-9:

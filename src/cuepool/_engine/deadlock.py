@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from .._values.errors import PoolDeadlockError
-from .job import DECIDING, RETRYING, SUCCEEDED, Job
+from .job import DECIDING, QUEUED, RETRYING, SUCCEEDED, Job
 
 if TYPE_CHECKING:
     from .engine import Engine
+    from .group import Group
     from .queue import Lane
 
 
@@ -26,6 +27,7 @@ class Prospects:
         self.engine = engine
         self.stuck: dict[Job, None] = {}
         self._slots = 0
+        self._groups: Counter[Group] = Counter()
         self._keys: Counter[Lane | None] = Counter()
         for job in jobs:
             self.suspect(job)
@@ -33,11 +35,13 @@ class Prospects:
     def suspect(self, job: Job) -> None:
         self.stuck[job] = None
         self._slots += job.state != DECIDING
+        self._groups[job.group] += job.state != DECIDING
         self._keys[job.lane] += 1
 
     def acquit(self, job: Job) -> None:
         del self.stuck[job]
         self._slots -= job.state != DECIDING
+        self._groups[job.group] -= job.state != DECIDING
         self._keys[job.lane] -= 1
 
     @property
@@ -47,7 +51,18 @@ class Prospects:
     def can_finish(self, job: Job) -> bool:
         if job.state > RETRYING:
             return job.state >= SUCCEEDED or job not in self.stuck
-        return not self.no_slot_left and (job.lane is None or self._keys[job.lane] < job.lane.limit)
+        if self.no_slot_left or self._is_shut_out(job):
+            return False
+        lane = job.lane
+        if lane is None:
+            return True
+        ahead = lane.due[0] if lane.due else lane.first if job.state == QUEUED else None
+        return self._keys[lane] < lane.limit and not (ahead and self._is_shut_out(ahead))
+
+    def _is_shut_out(self, job: Job) -> bool:
+        """Whether the job's own group has no call to spare, and never will."""
+        group = job.group
+        return group.gated and 0 < group.running <= self._groups[group] and not group.may_start(job)
 
     def stranded(self) -> int:
         """How many queued jobs can never start."""

@@ -137,7 +137,10 @@ class Waits:
 
     def _check_for_deadlock(self) -> None:
         self._checking = False
-        if len(self.blocked) >= self._engine.concurrency or any(
-            job.lane is not None and (job.lane.queued or job.lane.due) for job in self._keyed
+        engine = self._engine
+        if (
+            len(self.blocked) >= engine.concurrency
+            or engine.queue.parked
+            or any(job.lane and (job.lane.queued or job.lane.due) for job in self._keyed)
         ):
-            break_deadlock(self._engine, self.blocked)
+            break_deadlock(engine, self.blocked)

@@ -117,8 +117,7 @@ class Call:
                 outlet.close(reason)
             if self.progress is not None:
                 self.progress.close()
-            self.wake()
-        self._waiter = None
+        self.wake()
         for group in self.groups:
             if self.busy or group.engine.crew.is_winding_down():
                 return True

@@ -1,0 +1,41 @@
+import logging
+
+import pytest
+from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import strategies as st
+
+from .. import loops
+from .world import ACTIONS, simulate
+
+SEEDS = st.integers(0, 2**32 - 1)
+STEPS = st.tuples(st.sampled_from(ACTIONS), SEEDS)
+
+
+def explore(new_loop, first_seed, examples, least_steps=1):
+    """Run that many random histories, and return how many steps they had."""
+    total = 0
+
+    @seed(first_seed)
+    @settings(
+        max_examples=examples, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    @given(SEEDS, st.lists(STEPS, min_size=least_steps, max_size=200))
+    def history(world_seed, steps):
+        nonlocal total
+        total += len(steps)
+        loops.run(simulate(world_seed, steps), new_loop)
+
+    # Tasks that outstay their grace are part of the plan.
+    logging.disable(logging.WARNING)
+    try:
+        history()
+    finally:
+        logging.disable(logging.NOTSET)
+    return total
+
+
+@pytest.mark.parametrize("kind", loops.VIRTUAL)
+@pytest.mark.parametrize("least_steps", [1, 40])
+def test_random_histories_keep_every_promise(kind, least_steps, caplog):
+    assert explore(loops.VIRTUAL[kind], 1, 100, least_steps) >= 100
+    assert not caplog.records

@@ -1,0 +1,168 @@
+"""The simulated tasks, and the promises that they check from what they see themselves."""
+
+import asyncio
+import contextvars
+import itertools
+from collections import Counter, defaultdict
+
+from cuepool import Overloaded, PoolCancelledError, PoolDeadlockError, PoolTimeoutError
+
+from ..loops import now
+
+GRACE = 1.0
+submitter = contextvars.ContextVar("submitter", default=None)
+scribble = contextvars.ContextVar("scribble", default=None)
+
+
+class Flaky(Exception):
+    pass
+
+
+class Setting:
+    """A limit, and the loosest value that it had while the loop was at this instant.
+
+    A task that was given its slot just before a change starts just after it.
+    """
+
+    def __init__(self, value):
+        self.value = self.loosest = self.greatest = value
+
+    def set(self, value):
+        self.value = value
+        self.loosest = max(self.loosest, value)
+        self.greatest = max(self.greatest, value)
+
+    def settle(self):
+        self.loosest = self.value
+
+
+class Task:
+    def __init__(self, witness, rng, key, origin):
+        self.witness = witness
+        self.key = key
+        self.origin = origin
+        self.serial = None  # its place in the order of submission
+        self.attempts = 0
+        self.running = self.returned = False
+        self.script = [self._attempt(rng) for _ in range(3)]
+
+    @staticmethod
+    def _attempt(rng):
+        return (
+            rng.choice([None, None, 0, 0, 0.25, 0.5, 1, 1, 3]),
+            rng.choice(["return"] * 12 + ["fail"] * 4 + ["overload", "cancel", "nest", "scribble"]),
+            rng.choice(["obey"] * 4 + ["tidy", "swallow", "linger", "raise"]),
+        )
+
+    def submitted(self):
+        self.serial = self.witness.serial()
+        return self.key
+
+
+async def perform(task):
+    witness = task.witness
+    witness.enter(task)
+    duration, ending, manner = task.script[(task.attempts - 1) % len(task.script)]
+    try:
+        try:
+            if duration is not None:
+                await asyncio.sleep(duration)
+            if ending == "nest":
+                await witness.nest(task)
+        except asyncio.CancelledError:
+            await _react(witness, manner)
+        if ending == "fail":
+            raise Flaky
+        if ending == "overload":
+            witness.held_until[task.key] = max(witness.held_until[task.key], now() + 1.5)
+            raise Overloaded(1.5)
+        if ending == "cancel":
+            raise asyncio.CancelledError
+        if ending == "scribble":
+            scribble.set(task)
+        task.returned = True
+        return task
+    finally:
+        witness.leave(task)
+
+
+async def perform_with_ctx(task, ctx):
+    task.witness.require(ctx.attempt == task.attempts + 1, "ctx.attempt is wrong")
+    return await perform(task)
+
+
+async def _react(witness, manner):
+    interrupted = now()
+    try:
+        await asyncio.sleep({"tidy": 0.5, "linger": 2.5}.get(manner, 0))
+    except asyncio.CancelledError:
+        witness.require(now() >= interrupted + GRACE, "clean-up was interrupted within its grace")
+    if manner == "raise":
+        raise Flaky
+    if manner in ("obey", "tidy"):
+        raise asyncio.CancelledError
+
+
+EXPECTED = (Flaky, Overloaded, PoolCancelledError, PoolDeadlockError, PoolTimeoutError)
+
+
+class Witness:
+    def __init__(self, concurrency, per_key):
+        self.concurrency = Setting(concurrency)
+        self.per_key = Setting(per_key)
+        self.unpaused = Setting(True)
+        self.rate = self.key_rate = None
+        self.serial = itertools.count().__next__
+        self.running = Counter()
+        self.last_started = {}
+        self.starts = defaultdict(list)  # by key; under None, of all tasks
+        self.held_until = defaultdict(float)
+        self.broken = []
+        self.nest = None
+
+    def require(self, condition, promise):
+        # Raised inside a task, it would pass for that task's failure.
+        if not condition:
+            self.broken.append(f"{promise} at {now()}")
+
+    def enter(self, task):
+        key, require = task.key, self.require
+        require(not task.running, "an attempt overlapped its own retry")
+        require(self.unpaused.loosest, "a task started during a pause")
+        require(self.running.total() < self.concurrency.loosest, "too many tasks ran")
+        require(submitter.get() == task.origin, "a task saw another submitter's variables")
+        require(scribble.get() is None, "a task saw what another had set")
+        self._count_start(None, self.rate)
+        if key is not None:
+            require(self.running[key] < self.per_key.loosest, "too many tasks of a key ran")
+            self._count_start(key, self.key_rate)
+            last = self.last_started.get(key, -1)
+            if not task.attempts:
+                require(task.serial > last, "tasks of a key started out of order")
+                self.last_started[key] = task.serial
+            elif self.per_key.greatest == 1:
+                require(task.serial == last, "a task overtook a retry of its key")
+        task.attempts += 1
+        task.running, task.returned = True, False
+        self.running[key] += 1
+
+    def _count_start(self, key, rate):
+        starts = self.starts[key]
+        starts.append(now())
+        if rate is not None and len(starts) > rate.limit:
+            span = now() - starts[-1 - rate.limit]
+            self.require(span >= rate.per - 1e-6, "a rate's window overflowed")
+
+    def leave(self, task):
+        task.running = False
+        self.running[task.key] -= 1
+
+    def is_open(self, key):
+        """Whether no rate or hold can be what keeps the key, or for None the pool, waiting."""
+        rate, starts = (self.rate if key is None else self.key_rate), self.starts[key]
+        rested = rate is None or not starts or starts[-1] + 2 * rate.per < now()
+        return rested and self.held_until[key] < now()
+
+    def settle(self):
+        for setting in (self.concurrency, self.per_key, self.unpaused):
+            setting.settle()
