@@ -12,7 +12,7 @@ from .crew import Crew
 from .interruption import Delivery
 from .job import CANCELLED, FAILED, QUEUED, SUCCEEDED, Job
 from .lookout import Lookout
-from .queue import Queue
+from .queue import Lane, Queue
 from .scheduler import Scheduler
 from .waits import Waits
 
@@ -75,6 +75,16 @@ class Engine(Scheduler):
         job.group.overdue += 1
         self._report(job, FAILED, error)
         self.advance(job.group)
+
+    def keep_key(self, lane: Lane) -> None:
+        """Hold a key, with no job, until `release_key`. Safe in mid-step."""
+        lane.retrying += 1
+        self.queue.offer(lane)
+
+    def release_key(self, lane: Lane) -> None:
+        lane.retrying -= 1
+        self.queue.release(lane)
+        self.advance()
 
     def close_runners(self) -> None:
         for runner in self.runners.values():

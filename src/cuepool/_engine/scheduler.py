@@ -64,7 +64,7 @@ class Scheduler(Ledger):
             has_slot
             and not (group.gated or self.pacer)
             and not ((self.queued or self.retrying) and self.queue.has_rival(lane))
-            and (lane is None or lane.running < lane.limit)
+            and (lane is None or lane.running + lane.retrying < lane.limit)
         ):
             if lane is not None:
                 lane.running += 1
