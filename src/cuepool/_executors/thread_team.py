@@ -1,0 +1,155 @@
+"""The threads of one pool on one loop.
+
+Waking a thread costs more than a short call, so at most one is on its way at any time, in either
+direction. A thread that takes a call and leaves others behind wakes the next. Short calls are
+then run in one go by whichever thread is awake, and calls that block each get a thread.
+
+There is no limit here: the engine sends no more calls than may run at once.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context
+from typing import TYPE_CHECKING, Any
+
+from .._values.errors import without_first_frame
+from .._values.signal import call_from_anywhere
+
+if TYPE_CHECKING:
+    from .._engine.worker import Worker
+
+_LINGER = 2.0  # seconds for which a thread waits for more work
+
+
+class _Serving(threading.local):
+    worker: Worker | None = None
+
+
+# Whose attempt this thread is running, so that its blocking waits can be watched for deadlock.
+serving = _Serving()
+
+
+class ThreadCall:
+    __slots__ = ("args", "context", "failed", "fn", "outcome", "waiter", "worker")
+
+    fn: Callable[..., Any]
+    args: tuple[Any, ...]
+    context: Context
+    worker: Worker
+    waiter: asyncio.Future[None] | None  # None once the loop has the outcome
+    failed: bool
+    outcome: Any
+
+
+class ThreadTeam:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._calls: deque[ThreadCall] = deque()
+        self._ended: deque[ThreadCall] = deque()
+        self._out = 0  # calls whose outcome the loop does not have yet
+        self._thread_is_coming = self._loop_is_coming = self._closed = False
+        self._lock = threading.Lock()  # for falling asleep and waking up, not for each call
+        self._threads: set[threading.Thread] = set()
+        self._asleep: dict[threading.Lock, None] = {}  # the latest is woken first
+
+    def submit(self, call: ThreadCall) -> None:
+        self._out += 1
+        self._calls.append(call)
+        if not self._thread_is_coming:
+            self._summon()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            while self._asleep:
+                self._asleep.popitem()[0].release()
+
+    def _summon(self) -> None:
+        with self._lock:
+            if self._thread_is_coming or not self._calls:
+                return
+            if self._asleep:
+                self._thread_is_coming = True
+                self._asleep.popitem()[0].release()
+                return
+            if len(self._threads) >= self._out:
+                return  # one is between two calls, and looks for more before it sleeps
+            self._thread_is_coming = True
+            thread = threading.Thread(target=self._serve, name="cuepool-worker", daemon=True)
+            self._threads.add(thread)
+        try:
+            thread.start()
+        except RuntimeError as error:
+            self._do_without(thread, error)
+
+    def _do_without(self, thread: threading.Thread, error: RuntimeError) -> None:
+        """The system has no more threads to give, so the calls that need one fail."""
+        self._threads.discard(thread)
+        self._thread_is_coming = False
+        while (call := self._take()) is not None:
+            call.failed, call.outcome = True, RuntimeError(*error.args)
+            self._hand_back(call)
+
+    def _take(self) -> ThreadCall | None:
+        try:
+            return self._calls.popleft()
+        except IndexError:
+            return None
+
+    def _serve(self) -> None:
+        alarm = threading.Lock()
+        alarm.acquire()
+        self._thread_is_coming = False
+        while True:
+            while (call := self._take()) is not None:
+                if self._calls and not self._thread_is_coming:
+                    self._summon()
+                serving.worker = call.worker
+                try:
+                    call.outcome = call.context.run(call.fn, *call.args)
+                    call.failed = False
+                except BaseException as error:
+                    call.failed, call.outcome = True, without_first_frame(error)
+                self._hand_back(call)
+            serving.worker = None
+            if not self._sleep(alarm):
+                return
+
+    def _sleep(self, alarm: threading.Lock) -> bool:
+        """Wait for more calls. False if the thread is to end."""
+        with self._lock:
+            if self._calls:
+                return True
+            if self._closed:
+                self._threads.discard(threading.current_thread())
+                return False
+            self._asleep[alarm] = None
+        if not alarm.acquire(timeout=_LINGER):
+            with self._lock:
+                if alarm in self._asleep:
+                    del self._asleep[alarm]
+                    self._threads.discard(threading.current_thread())
+                    return False
+            alarm.acquire()
+        self._thread_is_coming = False
+        return True
+
+    def _hand_back(self, call: ThreadCall) -> None:
+        self._ended.append(call)
+        if not self._loop_is_coming:
+            self._loop_is_coming = True
+            call_from_anywhere(self.loop, self._deliver)
+
+    def _deliver(self) -> None:
+        self._loop_is_coming = False
+        ended = self._ended
+        while ended:
+            call = ended.popleft()
+            self._out -= 1
+            waiter, call.waiter = call.waiter, None
+            if waiter is not None and not waiter.done():
+                waiter.set_result(None)

@@ -1,0 +1,86 @@
+"""`executor="thread"`: one attempt on one of the pool's own threads."""
+
+from __future__ import annotations
+
+import inspect
+from asyncio import CancelledError
+from collections.abc import Callable
+from contextvars import copy_context
+from functools import partial
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from .._values.callables import NEVER_AWAITABLE, is_awaitable
+from .._values.errors import raisable
+from .thread_team import ThreadCall, ThreadTeam
+
+if TYPE_CHECKING:
+    from .._engine.worker import Worker
+
+
+def is_async(fn: Any) -> bool:
+    """Whether `fn` is an `async def`, or a method, partial or callable object made of one."""
+    while type(fn) is not FunctionType:
+        if type(fn) is MethodType:
+            fn = fn.__func__
+        elif isinstance(fn, partial):
+            fn = fn.func
+        elif type(type(fn).__call__) is FunctionType:
+            fn = type(fn).__call__
+        else:
+            return False
+    return bool(fn.__code__.co_flags & inspect.CO_COROUTINE)
+
+
+class ThreadRunner:
+    __slots__ = ("_team",)
+
+    def __init__(self) -> None:
+        self._team: ThreadTeam | None = None
+
+    def takes(self, fn: Callable[..., Any]) -> bool:
+        return not is_async(fn)
+
+    async def run(
+        self, worker: Worker, fn: Callable[..., Any], args: tuple[Any, ...], ctx: Any
+    ) -> Any:
+        loop, team = worker.engine.loop, self._team
+        if team is None or team.loop is not loop:
+            team = self._team = ThreadTeam(loop)
+        if worker.job.group.watched:
+            worker.begin()
+        call = ThreadCall()
+        call.fn = fn if ctx is None else partial(fn, ctx=ctx)
+        call.args = args
+        call.context = copy_context()
+        call.worker = worker
+        call.waiter = loop.create_future()
+        team.submit(call)
+        worker.unstoppable = True
+        interrupted = False
+        while call.waiter is not None:
+            try:
+                await call.waiter
+            except CancelledError:
+                interrupted = True
+                if call.waiter is not None:
+                    call.waiter = loop.create_future()
+        worker.unstoppable = False
+        if call.failed:
+            try:
+                raise raisable(call.outcome)
+            finally:
+                call.outcome = None
+        value = call.outcome
+        if type(value) in NEVER_AWAITABLE or not is_awaitable(value):
+            return value
+        if interrupted:
+            # The cancel that the thread could not take is owed to the rest of the attempt.
+            worker.task.uncancel()
+            worker.task.cancel()
+        return await value
+
+    def close(self) -> None:
+        team, self._team = self._team, None
+        if team is not None:
+            team.close()
