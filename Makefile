@@ -15,6 +15,16 @@ lint: $(VENV)/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+coverage: $(VENV)/has-test
+	$(BIN)/python -m coverage run -m pytest $(ARGS)
+	$(BIN)/python -m coverage report
+
+simulate: $(VENV)/has-test
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+soak: $(VENV)/has-test
+	$(BIN)/python -m tests.soak $(ARGS)
+
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 

@@ -1,0 +1,17 @@
+import importlib
+import os
+import platform
+import sys
+
+from . import harness
+
+SUITES = ["pool", "streams", "scale", "wide", "http", "executors", "pacing", "watching"]
+
+if __name__ == "__main__":
+    chosen = sys.argv[1:] or SUITES
+    if unknown := set(chosen) - set(SUITES):
+        sys.exit(f"unknown suites {sorted(unknown)}: choose from {', '.join(SUITES)}")
+    print(f"CPython {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
+    for name in chosen:
+        importlib.import_module(f".{name}", __package__).main()
+    print(f"\nMissed: {'; '.join(harness.missed)}" if harness.missed else "\nEvery target was met.")
