@@ -127,6 +127,8 @@ _LAZY = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name in ("blocking", "otel"):
+            return _import_module(f".{name}", __name__)
         for module, names in _LAZY.items():
             if name in names.split():
                 globals()[name] = value = getattr(_import_module(module, __name__), name)

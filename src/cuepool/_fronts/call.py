@@ -39,6 +39,9 @@ class Call:
     closed = False
     progress: ProgressBar | None = None
     record: Any = None  # the context of the record that was pulled last
+    # For a stream's progress: errors raised in plain operators, records that `errors` dropped,
+    # and values that it pushed beyond one for each.
+    failed = dropped = added = 0
     _waiter: asyncio.Future[None] | None = None
     _clean_up: asyncio.Future[None] | None = None
 

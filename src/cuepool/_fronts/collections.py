@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from .._engine.engine import Engine
 from .._engine.group import Terms
-from .._engine.job import FAILED, SUCCEEDED, Job
+from .._engine.job import CANCELLED, FAILED, SUCCEEDED, Job
 from .._values.context import MapTaskContext
 from .._values.errors import PoolError, chained
 from .._values.outcomes import Cancelled, Fulfilled, Rejected
@@ -55,7 +55,7 @@ class _Collection(Feed):
             call.progress = ProgressBar(call, order.progress, items, self._count_done)
 
     def _count_done(self) -> int:
-        return self.read - len(self.live)
+        return self.read - len(self.live) - self.dropped
 
     def context_of(self, job: Job, signal: AbortSignal) -> MapTaskContext[Any]:
         return MapTaskContext(signal, job.attempt, job.key, job.id, job.index, job.item)
@@ -124,6 +124,7 @@ class _Map(_Collection):
         self.open -= 1
         if job.state != SUCCEEDED:
             self.failed += job.state == FAILED
+            self.dropped += job.state == CANCELLED
             if self.fail_fast:
                 self.job_failed(job)
                 return
@@ -185,6 +186,7 @@ class _EachFeed(_Collection, Outlet):
         del self.live[job]
         if job.state != SUCCEEDED:
             self.failed += job.state == FAILED
+            self.dropped += job.state == CANCELLED
             if self.fail_fast:
                 self.job_failed(job)
                 return

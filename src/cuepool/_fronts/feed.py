@@ -45,6 +45,7 @@ class Feed(Ending):
         "_woken",
         "buffer",
         "context",
+        "dropped",
         "elastic",
         "failed",
         "key",
@@ -76,7 +77,8 @@ class Feed(Ending):
         # The source and `key` run from whichever worker has just finished, but not in its context.
         self._reader_context = copy_context() if self.labelled or source.runs_user_code else None
         self._is_inert = type(source) is SyncSource and not source.runs_user_code
-        self.read = self.open = self.failed = 0
+        self.read = self.open = 0
+        self.failed = self.dropped = 0  # jobs that failed, and that were cancelled
         self.elastic = False  # it may read beyond the window for an idle slot
         self.tracked = False  # its records have contexts
         self.line: deque[Job] | None = None  # every open job in input order, if that matters

@@ -467,6 +467,12 @@ class Pool:
         )
 
 
+class PoolFront:
+    """Another front on a pool, which only that front's streams can use."""
+
+    _pool: Pool
+
+
 _NORMAL = 0
 
 
