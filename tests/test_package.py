@@ -1,0 +1,78 @@
+"""The package installs as users install it, and runs outside the checkout."""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+import cuepool
+
+ROOT = Path(__file__).parent.parent
+
+PROGRAM = """
+import asyncio, importlib.metadata, importlib.resources, cuepool
+from cuepool import *
+
+assert "site-packages" in cuepool.__file__
+assert importlib.resources.files("cuepool").joinpath("py.typed").is_file()
+assert importlib.resources.files("cuepool").joinpath("_streams/typed.pyi").is_file()
+assert {it.name for it in importlib.metadata.distributions()} == {"cuepool"}
+assert any(file.name == "LICENSE" for file in importlib.metadata.files("cuepool"))
+print(asyncio.run(Pool(2).map(abs, [-1, -2])), asyncio.run(stream("ab").map(str.upper).to_list()))
+for use_extra in (lambda: Pool(1, executor="process"), lambda: Pool(1).map(abs, [], progress=True)):
+    try:
+        use_extra()
+    except PoolValidationError as error:
+        print(str(error).split(": ")[-1])
+"""
+
+
+def run(*command, cwd):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def built_wheel(folder):
+    run(sys.executable, "-m", "build", "--outdir", folder, ROOT, cwd=folder)
+    [wheel] = folder.glob("cuepool-*-py3-none-any.whl")
+    return wheel
+
+
+def git_url(folder):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    return f"git+{ROOT.resolve().as_uri()}"
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("source", [built_wheel, git_url])
+def test_it_installs_alone_and_runs_elsewhere(source, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    python = tmp_path / "env" / "bin" / "python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", source(tmp_path), cwd=tmp_path)
+    assert run(python, "-c", PROGRAM, cwd=tmp_path).splitlines() == [
+        "[1, 2] ['A', 'B']",
+        'pip install "cuepool[process]"',
+        'pip install "cuepool[progress]"',
+    ]
+
+
+def test_importing_loads_no_feature_that_is_not_in_use(tmp_path):
+    loaded = run(sys.executable, "-c", "import sys, cuepool; print(*sys.modules)", cwd=tmp_path)
+    for part in ("_streams", "_executors", "_watching", "pacing", "tqdm", "loky", "matplotlib"):
+        assert part not in loaded
+
+
+def test_every_public_name_is_in_the_docs():
+    docs = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    assert [name for name in dir(cuepool) if name not in docs] == []
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="no attribute 'Poll'"):
+        cuepool.Poll  # noqa: B018
