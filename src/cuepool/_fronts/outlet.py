@@ -142,7 +142,7 @@ class Results(OwnIterator, Generic[T_co]):
                 elif value is END:
                     raise StopAsyncIteration
                 else:
-                    raise value.error
+                    raise value.take_error()
         except GeneratorExit:
             raise
         except BaseException as ending:

@@ -27,6 +27,11 @@ class Gap:
         self.input = input
         self.attempt = attempt
 
+    def take_error(self) -> Any:
+        """Stages' frames hold this gap, and the error holds them through its traceback."""
+        error, self.error = self.error, None
+        return error
+
 
 WAIT: Final = Gap()
 END: Final = Gap()
@@ -112,8 +117,12 @@ class SyncSource(Source):
         return self.pull()
 
     def close(self, reason: object) -> None:
-        iterator, self._iterator = self._iterator, None
         self.pull = _ended  # type: ignore[method-assign]
+        if getattr(self._iterator, "gi_running", False):
+            # The generator itself has ended the call.
+            self._call.loop.call_soon(self.close, reason)
+            return
+        iterator, self._iterator = self._iterator, None
         # Files and cursors have close() too, and stay their owner's.
         if iterator is not None and isinstance(iterator, Generator):
             try:
