@@ -1,0 +1,1 @@
+"""Seeing a run: the progress bar, the timeline and OpenTelemetry."""

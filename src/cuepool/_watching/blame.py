@@ -1,0 +1,179 @@
+"""Works out what keeps a pool from going faster, moment by moment, at a fixed cost per step.
+
+With every slot taken, it is the slots. Otherwise a few of the waiting jobs, taken in rotation,
+are asked what they wait for, and the idle slots that no waiting job accounts for lack input.
+
+Two things are known only afterwards, so their seconds are booked and then moved. More input would
+have helped only if the next job to arrive starts at once. And a freed slot or key was not the
+limit if a rate holds back the job that it was freed for.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from .._engine.job import DECIDING, QUEUED, RETRYING, RUNNING, Job
+from .causes import (
+    BACKOFF,
+    BUFFER,
+    INPUT,
+    KEY,
+    KEY_RATE,
+    PAUSED,
+    RATE,
+    SLOTS,
+    SOURCE,
+    WORKERS,
+    Cause,
+)
+
+if TYPE_CHECKING:
+    from .._engine.engine import Engine
+
+_WITNESSES = 4
+# In a busy pool some slot is always between two jobs, which is no lack of input.
+_NEARLY_FULL = 0.9
+
+
+class Blame:
+    def __init__(self, engine: Engine, seconds: defaultdict[Cause, float]) -> None:
+        self._engine = engine
+        self._seconds = seconds
+        self._waiting: OrderedDict[Job, None] = OrderedDict()
+        self._causes: Sequence[Cause] = ()  # they share the present moment equally
+        self._supply = INPUT
+        self._unexplained = 0.0  # the part of the idle slots for which no job is waiting
+        self._newcomer: Job | None = None
+        self._leaver: Job | None = None
+        self._if_input_helps: defaultdict[tuple[Cause, Cause], float] = defaultdict(float)
+        self._if_paced: defaultdict[Cause, float] = defaultdict(float)
+
+    def arrives(self, job: Job) -> None:
+        self._waiting[job] = None
+        self._newcomer = job
+
+    def waits_again(self, job: Job) -> None:
+        self._waiting[job] = None
+
+    def starts(self, job: Job) -> None:
+        self._waiting.pop(job, None)
+
+    def leaves(self, job: Job) -> None:
+        self._waiting.pop(job, None)
+        self._leaver = job
+
+    def charge(self, seconds: float) -> None:
+        """Book time that has passed since the last `look`."""
+        for cause in self._causes:
+            share = seconds / len(self._causes)
+            self._seconds[cause] += share
+            if self._unexplained:
+                self._if_input_helps[cause, self._supply] += share * self._unexplained
+            if cause is SLOTS or cause is KEY:
+                self._if_paced[cause] += share
+
+    def look(self, begun: int) -> None:
+        """Take in the engine's state. `begun` of its running jobs have really started."""
+        engine = self._engine
+        self._unexplained = 0.0
+        if engine.paused:
+            self._causes = (PAUSED,)
+        elif begun * 2 < engine.running:
+            self._causes = (WORKERS,)
+        elif engine.running >= engine.limit:
+            self._causes = (SLOTS,)
+        elif self._is_paced():
+            self._causes = (RATE,)
+        else:
+            self._explain_idle_slots()
+        if self._newcomer is not None:
+            self._see_whether_input_helped(self._newcomer)
+        if self._leaver is not None:
+            self._see_whether_a_rate_follows(self._leaver)
+        if not (engine.has_jobs or engine.feeds):
+            self._if_input_helps.clear()
+
+    def _is_paced(self) -> bool:
+        engine = self._engine
+        if engine.pacer is None or engine.running >= engine.limit:
+            return False
+        return engine.pacer.blocks_pool and not engine.has_idle_slot
+
+    def _explain_idle_slots(self) -> None:
+        engine = self._engine
+        self._supply = self._lack_of_input()
+        self._causes = self._ask_witnesses()
+        if self._causes:
+            idle = engine.limit - engine.running
+            self._unexplained = max(1 - (engine.queued + engine.retrying) / idle, 0.0)
+        else:
+            self._causes = (
+                SLOTS if engine.running > _NEARLY_FULL * engine.limit else self._supply,
+            )
+
+    def _lack_of_input(self) -> Cause:
+        feed: Any
+        for feed in islice(self._engine.feeds, _WITNESSES):
+            if feed.reading:
+                return SOURCE if feed.room() > 0 else BUFFER
+        return INPUT
+
+    def _ask_witnesses(self) -> list[Cause]:
+        waiting, causes = self._waiting, list[Cause]()
+        while len(causes) < min(len(waiting), _WITNESSES):
+            job = waiting.popitem(last=False)[0]
+            if job.state in (QUEUED, RETRYING, DECIDING):
+                waiting[job] = None
+                causes.append(self._holds_back(job))
+        return causes
+
+    def _holds_back(self, job: Job) -> Cause:
+        """Why a job does not start, although a slot is free."""
+        lane, group = job.lane, job.group
+        if job.state == DECIDING or job in self._engine.backoff:
+            return BACKOFF
+        if lane is not None:
+            if lane.running >= lane.limit:
+                return KEY
+            if lane.running + lane.retrying >= lane.limit and not lane.due:
+                return BACKOFF
+        if self._engine.pacer is None or (group.gated and not group.may_start(None)):
+            return BUFFER
+        return RATE if lane is None else KEY_RATE
+
+    def _see_whether_input_helped(self, newcomer: Job) -> None:
+        self._newcomer = None
+        if newcomer.state == RUNNING:
+            for (cause, supply), seconds in self._if_input_helps.items():
+                self._move(seconds, cause, supply)
+                self._if_paced[cause] = max(self._if_paced[cause] - seconds, 0.0)
+        self._if_input_helps.clear()
+
+    def _see_whether_a_rate_follows(self, leaver: Job) -> None:
+        self._leaver = None
+        engine, booked = self._engine, self._if_paced
+        if engine.pacer is None:
+            booked.clear()
+        elif self._is_paced():
+            self._move_to_rate(booked.pop(SLOTS, 0.0), SLOTS, RATE)
+            self._move_to_rate(booked.pop(KEY, 0.0), KEY, RATE)
+        else:
+            booked.pop(SLOTS, None)
+            # Only a key with another job to follow can tell.
+            if lane := engine.queue.lanes.get(leaver.key):
+                seconds, follower = booked.pop(KEY, 0.0), lane.first
+                is_idle = engine.running < engine.limit
+                if is_idle and follower and self._holds_back(follower) is KEY_RATE:
+                    self._move_to_rate(seconds, KEY, KEY_RATE)
+
+    def _move_to_rate(self, seconds: float, source: Cause, rate: Cause) -> None:
+        self._move(seconds, source, rate)
+        for supply in (INPUT, SOURCE, BUFFER):
+            self._if_input_helps.pop((source, supply), None)
+
+    def _move(self, seconds: float, source: Cause, target: Cause) -> None:
+        self._seconds[source] -= seconds
+        self._seconds[target] += seconds

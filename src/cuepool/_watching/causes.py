@@ -1,0 +1,63 @@
+"""What can hold a run back, and which option to change for each."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Cause(NamedTuple):
+    name: str
+    advice: str
+
+
+SLOTS = Cause(
+    "too few slots",
+    "Every slot was taken. Raise concurrency=, if the service can take more.",
+)
+KEY = Cause(
+    "a hot key",
+    "Tasks waited for their key while slots stood idle. Use a finer key=, or raise "
+    "per_key_concurrency= if order does not matter. If the input is grouped by key, pass it as a "
+    "list or raise buffer=.",
+)
+RATE = Cause(
+    "the pool's rate",
+    "Tasks waited for the rate, or for a hold after an overload. Raise rate=, if the service "
+    "allows it.",
+)
+KEY_RATE = Cause(
+    "a key's rate",
+    "Tasks waited for their key's rate, or for a hold on their key. Raise per_key_rate=, if the "
+    "service allows it.",
+)
+BACKOFF = Cause(
+    "backoff",
+    "Tasks waited to be retried, or behind one that did. Lower min_delay= or max_delay= in "
+    "retry=, or give up sooner with retry_if=. A Retry-After from the service counts here too.",
+)
+SOURCE = Cause(
+    "too little input (a slow source)",
+    "There was room for more, and the input did not supply it. Speed up the source, or read it "
+    "in batches. A higher concurrency= will not help.",
+)
+BUFFER = Cause(
+    "too little input (a small buffer)",
+    "No more could be read, because the window was full. Raise buffer= (for a stream, "
+    "concurrency= too, or pass ordered=False), or speed up whatever takes the results.",
+)
+INPUT = Cause(
+    "too little input (nothing to start)",
+    "Slots stood idle with no task waiting. Submit more at a time, as map() does, or start the "
+    "longest tasks first with priority=. A higher concurrency= will not help.",
+)
+BLOCKED = Cause(
+    "too little input (a source that blocks)",
+    "The event loop was caught up in the input, key= or a hook. Make the source async, or use "
+    "cuepool.blocking, which reads it on the caller's thread.",
+)
+WORKERS = Cause(
+    "busy workers",
+    "Tasks had a slot and waited for a worker or for the event loop. Use another executor=, or "
+    "give it more cores. A higher concurrency= will not help.",
+)
+PAUSED = Cause("a pause", "The pool was paused. Call resume() sooner.")

@@ -1,0 +1,131 @@
+"""The progress bar. It reads a call's counts on a timer, so an item costs nothing more."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from tqdm.auto import tqdm  # type: ignore[import-untyped]
+
+from .text import plain
+
+if TYPE_CHECKING:
+    from .._fronts.call import Call
+
+
+class _Tqdm(tqdm):  # type: ignore[misc]
+    monitor_interval = 0  # its thread would outlive the call
+
+    def display(self, *args: Any, **options: Any) -> None:
+        # An error from here would leave the lock of every bar taken.
+        with suppress(OSError, ValueError):
+            super().display(*args, **options)
+
+
+class _Screen:
+    """A terminal or a notebook: one line, drawn over and over."""
+
+    interval = 0.1
+
+    def __init__(self, label: str) -> None:
+        self._label = f"{label} " if label else ""
+        self._bar: Any = None
+
+    def show(self, done: int, total: int | None, text: str) -> None:
+        layout = f"{{desc}}|{{bar}}| {text}" if total else f"{{desc}}{text}"
+        if self._bar is None:
+            self._bar = _Tqdm(desc=self._label, total=total, bar_format=layout, dynamic_ncols=True)
+        self._bar.n, self._bar.total, self._bar.bar_format = done, total, layout
+        self._bar.refresh()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+class _Log:
+    """A file or a pipe: a whole line now and then."""
+
+    interval = 30.0
+
+    def __init__(self, label: str) -> None:
+        self._label = f"{label}: " if label else ""
+
+    def show(self, done: int, total: int | None, text: str) -> None:
+        if sys.stderr is not None:
+            print(f"{self._label}{text}", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        pass
+
+
+class ProgressBar:
+    def __init__(
+        self, call: Call, label: bool | str, items: Any, count_done: Callable[[], int]
+    ) -> None:
+        self._call = call
+        self._count_done = count_done
+        self._size = _size_of(items)
+        self._began = call.loop.time()
+        name = plain(label) if isinstance(label, str) else ""
+        self._display = _Screen(name) if _has_screen() else _Log(name)
+        self._timer = call.loop.call_later(self._display.interval, self._tick)
+        if isinstance(self._display, _Screen):
+            self._show(final=False)
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._show(final=True)
+
+    def _tick(self) -> None:
+        self._timer = self._call.loop.call_later(self._display.interval, self._tick)
+        self._show(final=False)
+
+    def _show(self, *, final: bool) -> None:
+        call, done = self._call, self._count_done()
+        feeds: list[Any] = call.groups
+        total = None if self._size is None else max(self._size + call.added, done)
+        elapsed = call.loop.time() - self._began
+        parts = [f"{done} done" if total is None else f"{done}/{total}"]
+        if final:
+            parts[0] += f" in {tqdm.format_interval(round(elapsed))}"
+        if done and elapsed:
+            parts.append(_rate(done / elapsed))
+            if total is not None and not final:
+                parts.append(f"{tqdm.format_interval((total - done) * elapsed / done)} left")
+        # A narrow terminal cuts the end off, so failures come first.
+        parts.append(f"{call.failed + sum(feed.failed for feed in feeds)} failed")
+        if not final:
+            parts.append(f"{sum(feed.running for feed in feeds)} running")
+            parts.append(f"{sum(feed.retrying for feed in feeds)} retrying")
+        elif total is not None and done < total:
+            parts.append("stopped")
+        # A closed pipe or a full disk is no reason to lose the run.
+        with suppress(OSError, ValueError):
+            self._display.show(done, total, ", ".join(parts))
+            if final:
+                self._display.close()
+
+
+def _rate(per_second: float) -> str:
+    if per_second >= 100:
+        return f"{per_second:.0f}/s"
+    return f"{per_second:.3g}/s" if per_second >= 1 else f"{1 / per_second:.1f} s each"
+
+
+def _size_of(items: Any) -> int | None:
+    try:
+        return len(items)
+    except Exception:  # some inputs define __len__ only to refuse
+        return None
+
+
+def _has_screen() -> bool:
+    if type(sys.stderr).__module__.startswith("ipykernel"):
+        return True
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):  # replaced, missing or closed
+        return False

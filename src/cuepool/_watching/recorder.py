@@ -1,0 +1,168 @@
+"""Writes down what pools do, in bounded memory."""
+
+from __future__ import annotations
+
+import copy
+import threading
+import weakref
+from collections import deque
+from typing import TYPE_CHECKING, TypeAlias
+
+from .._engine.job import Job
+from .._engine.observers import Observer
+from .blame import Blame
+from .outcome import RETRIED, UNFINISHED, error_type, outcome_of
+from .record import Attempt, Record, Track
+from .text import label_of
+
+if TYPE_CHECKING:
+    from .._engine.engine import Engine
+
+_MOST_TRACKS = 8  # later pools share the last
+
+# The fields of an `Attempt` that are known when it starts.
+_Start: TypeAlias = tuple[int, int, str, str | None, int, float, float]
+
+
+class Recording:
+    """What the pools of one timeline share. They may be on different threads."""
+
+    def __init__(self, max_attempts: int) -> None:
+        self.lock = threading.RLock()  # a signal handler may ask for a summary
+        self.attempts: deque[tuple[object, ...]] = deque(maxlen=max_attempts)
+        self.origin: float | None = None
+        self.recorders: weakref.WeakSet[Recorder] = weakref.WeakSet()
+        self._tracks: list[Track] = []
+
+    def next_track(self) -> Track:
+        if len(self._tracks) < _MOST_TRACKS:
+            self._tracks.append(Track(len(self._tracks) + 1))
+        self._tracks[-1].pools += 1
+        return self._tracks[-1]
+
+    def snapshot(self) -> Record:
+        with self.lock:
+            unfinished = [it for recorder in self.recorders for it in recorder.catch_up()]
+            tracks, finished = copy.deepcopy(self._tracks), list(self.attempts)
+        dropped = sum(track.attempts for track in tracks) - len(finished)
+        return Record(tracks, [*map(Attempt._make, finished), *unfinished], dropped)
+
+
+class Recorder(Observer):
+    """Follows one pool, from its first task on."""
+
+    _track: Track
+    _blame: Blame
+
+    def __init__(self, recording: Recording, engine: Engine) -> None:
+        self._recording = recording
+        self._lock = recording.lock
+        self._engine = engine
+        self._origin: float | None = None
+        self._now = 0.0
+        self._levels = (0, 0, 0, 0)
+        self._has_work = False
+        self._in_step = False  # the loop has not been free since a job came or went
+        self._starts: dict[Job, tuple[_Start, int]] = {}  # each with its key's limit
+        self._slots: dict[Job, int] = {}
+
+    def submitted(self, job: Job) -> None:
+        with self._lock:
+            if self._origin is None:
+                self._join(job.timing.since)
+            seconds = self._advance(job.timing.since)
+            if self._in_step:
+                self._track.blocked += seconds
+            self._in_step = self._has_work = True
+            self._blame.arrives(job)
+
+    def started(self, job: Job) -> None:
+        timing, id = job.timing, label_of(job.id)
+        key = None if job.key is None else label_of(job.key)
+        with self._lock:
+            track = self._track
+            self._advance(timing.began)
+            self._slots[job] = slot = track.take_slot()
+            start = (track.number, slot, id, key, job.attempt, timing.waited, self._now)
+            self._starts[job] = start, 1 if job.lane is None else job.lane.limit
+            self._blame.starts(job)
+            self._look()
+
+    def ended(self, job: Job) -> None:
+        with self._lock:
+            self._track.free_slot(self._slots.pop(job))
+
+    def retrying(self, job: Job, error: BaseException) -> None:
+        with self._lock:
+            self._conclude(job, RETRIED, error_type(error))
+            self._blame.waits_again(job)
+
+    def settled(self, job: Job) -> None:
+        with self._lock:
+            self._conclude(job, *outcome_of(job))
+            self._in_step = True
+
+    def stepped(self) -> None:
+        if self._has_work:
+            with self._lock:
+                self._advance(self._engine.loop.time())
+                self._look()
+
+    def catch_up(self) -> list[Attempt]:
+        """Account for the time up to now, and return the attempts that are under way."""
+        loop = self._engine.loop
+        if self._has_work and loop.is_running():
+            self._advance(loop.time())
+        return [Attempt(*it, self._now, UNFINISHED, None) for it, _ in list(self._starts.values())]
+
+    def _join(self, now: float) -> None:
+        recording = self._recording
+        if recording.origin is None:
+            recording.origin = now
+        self._origin = recording.origin
+        self._now = max(now - self._origin, 0.0)
+        self._track = recording.next_track()
+        self._blame = Blame(self._engine, self._track.held)
+        recording.recorders.add(self)
+
+    def _advance(self, loop_time: float | None) -> float:
+        """Book the time since the last event to the state that it left. Returns that time."""
+        assert self._origin is not None and loop_time is not None
+        then, now = self._now, loop_time - self._origin
+        if now <= then:
+            if not self._has_work:
+                self._origin = loop_time - then  # another loop's clock can be behind
+            return 0.0
+        track = self._track
+        self._now = now
+        if now > track.end:
+            track.end = now
+        track.series.spread(then, now, self._levels)
+        self._blame.charge(now - then)
+        return now - then
+
+    def _look(self) -> None:
+        engine = self._engine
+        self._in_step = False
+        self._has_work = engine.has_jobs or bool(engine.feeds)
+        self._levels = (engine.running, engine.queued, engine.retrying, engine.concurrency)
+        self._blame.look(len(self._slots))
+
+    def _conclude(self, job: Job, outcome: str, error: str | None) -> None:
+        track, now = self._track, self._engine.loop.time()
+        self._advance(now)
+        self._blame.leaves(job)
+        track.outcomes[outcome] += 1
+        if error is not None:
+            track.errors.add(error, 1)
+        if job in self._starts:
+            start, key_limit = self._starts.pop(job)
+            _, _, _, key, _, waited, began = start
+            seconds = job.timing.duration(now)
+            track.attempts += 1
+            track.waiting.add(waited)
+            track.running.add(seconds)
+            track.series.count(outcome, began + seconds)
+            if key is not None:
+                track.keys.add(key, seconds, key_limit)
+            self._recording.attempts.append((*start, began + seconds, outcome, error))

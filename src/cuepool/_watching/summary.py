@@ -1,0 +1,86 @@
+"""A timeline in words."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+
+from .outcome import RETRIED, UNFINISHED
+from .record import Record, Track
+from .tallies import Durations
+from .text import counted, duration, plain, shortened
+
+_WORTH_ADVICE = 0.3
+_LONGEST_KEY = 40
+
+
+def summarise(record: Record) -> str:
+    sections = []
+    for track in record.tracks:
+        heading = [f"{track.name.capitalize()}:"] if len(record.tracks) > 1 else []
+        lines = [*heading, headline(record, track), *_figures(track), *_diagnosis(track)]
+        sections.append("\n".join(lines))
+    if record.dropped:
+        sections.append(
+            f"Detail was dropped for the first {counted(record.dropped, 'attempt')}, which the "
+            "figures still include.\nRaise max_attempts= to keep more in a saved trace."
+        )
+    return "\n\n".join(sections) or "No task was submitted."
+
+
+def headline(record: Record, track: Track) -> str:
+    counts = dict(track.outcomes)
+    retries = counts.pop(RETRIED)
+    tasks = counted(sum(counts.values()), "task")
+    parts = [f"{count:,} {outcome}" for outcome, count in counts.items()]
+    parts.append(f"{retries:,} {'retry' if retries == 1 else 'retries'}")
+    unfinished = sum(it.outcome == UNFINISHED and it.pool == track.number for it in record.attempts)
+    if unfinished:
+        parts.append(f"{unfinished:,} {UNFINISHED}")
+    return f"{tasks} in {duration(track.seconds)}: {', '.join(parts)}"
+
+
+def verdict(track: Track) -> str:
+    causes = track.causes()
+    if not causes:
+        return "Held back by nothing: no time passed."
+    shares = ", ".join(f"{cause.name} {share:.0%}" for cause, share in causes[:3])
+    return f"Held back by {shares}"
+
+
+def busiest_keys(track: Track) -> str:
+    keys = [
+        f"{shortened(plain(key.name), _LONGEST_KEY)} "
+        f"({duration(key.amount)}, {counted(key.count, 'attempt')})"
+        for key in track.keys.top(3)
+    ]
+    return ", ".join(keys)
+
+
+def _figures(track: Track) -> Iterator[str]:
+    if track.attempts:
+        yield f"Waiting:       {_percentiles(track.waiting)}"
+        yield f"Running:       {_percentiles(track.running)}"
+    if track.seconds:
+        used, slots = track.average("running"), track.average("concurrency")
+        yield (
+            f"Slot use:      {used / (slots or 1):.0%} "
+            f"({used:,.1f} of {round(slots, 1):,g} on average, {track.slots:,} at most)"
+        )
+    if keys := busiest_keys(track):
+        note = "" if track.keys.is_exact else "; at least, as rare keys were dropped"
+        yield f"Busiest keys:  {keys}{note}"
+    if errors := track.errors.top(5):
+        yield "Errors:        " + ", ".join(f"{it.count:,} {plain(it.name)}" for it in errors)
+
+
+def _diagnosis(track: Track) -> Iterator[str]:
+    yield verdict(track)
+    for place, (cause, share) in enumerate(track.causes()):
+        if place == 0 or share >= _WORTH_ADVICE:
+            yield textwrap.fill(cause.advice, 88, initial_indent="- ", subsequent_indent="  ")
+
+
+def _percentiles(durations: Durations) -> str:
+    names = {50: "p50", 90: "p90", 99: "p99", 100: "max"}
+    return ", ".join(f"{name} {duration(durations.percentile(it))}" for it, name in names.items())

@@ -1,0 +1,120 @@
+"""Reports attempts to OpenTelemetry. Keys and ids go on spans only, never on metrics."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry import context, metrics, trace
+
+from .._engine.job import Job
+from .._engine.observers import Observer, Watcher
+from .._values import checks
+from .._values.callables import name_of
+from .outcome import RETRIED, error_type, outcome_of
+from .text import label_of, plain
+
+if TYPE_CHECKING:
+    from .._engine.engine import Engine
+
+# The SDK's own bounds are made for milliseconds.
+_BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+_STATES = ("queued", "running", "retrying")
+
+
+class Telemetry(Watcher):
+    def __init__(self, name: str | None, tracer_provider: Any, meter_provider: Any) -> None:
+        if not isinstance(name, str | None):
+            raise checks.invalid("name", "a str", name)
+        if not isinstance(tracer_provider, trace.TracerProvider | None):
+            raise checks.wrong_type("tracer_provider", "a TracerProvider", tracer_provider)
+        if not isinstance(meter_provider, metrics.MeterProvider | None):
+            raise checks.wrong_type("meter_provider", "a MeterProvider", meter_provider)
+        self.labels = {} if name is None else {"cuepool.pool": name}
+        self.tracer = trace.get_tracer("cuepool", tracer_provider=tracer_provider)
+        meter = metrics.get_meter("cuepool", meter_provider=meter_provider)
+        self.ended = meter.create_counter("cuepool.tasks.ended", "{task}", "Tasks, by outcome")
+        self.active = meter.create_up_down_counter(
+            "cuepool.tasks.active", "{task}", "Tasks that are queued, running or retrying"
+        )
+        self.duration, self.wait = (
+            meter.create_histogram(it, "s", about, explicit_bucket_boundaries_advisory=_BOUNDS)
+            for it, about in [
+                ("cuepool.attempt.duration", "How long attempts ran"),
+                ("cuepool.attempt.wait", "How long attempts waited to start, backoff aside"),
+            ]
+        )
+
+    def _observe(self, engine: Engine) -> Observer:
+        return _Reporter(self, engine)
+
+
+@dataclass(slots=True)
+class _Attempt:
+    span: trace.Span
+    labels: dict[str, str]
+    ended_at: int | None = None
+
+
+class _Reporter(Observer):
+    def __init__(self, telemetry: Telemetry, engine: Engine) -> None:
+        self._telemetry = telemetry
+        self._engine = engine
+        self._attempts: dict[Job, _Attempt] = {}
+        self._tokens: dict[Job, Any] = {}
+        self._counts = (0, 0, 0)
+
+    def started(self, job: Job) -> None:
+        telemetry = self._telemetry
+        function = plain(name_of(job.group.function_of(job)))
+        labels = {**telemetry.labels, "cuepool.function": function}
+        attributes: dict[str, Any] = {
+            **labels,
+            "cuepool.task.id": plain(label_of(job.id)),
+            "cuepool.attempt": job.attempt,
+            "cuepool.waited": job.timing.waited,
+        }
+        if job.key is not None:
+            attributes["cuepool.task.key"] = plain(label_of(job.key))
+        # The attempt has its submitter's context variables, and so its current span.
+        span = telemetry.tracer.start_span(function, attributes=attributes)
+        self._attempts[job] = _Attempt(span, labels)
+        self._tokens[job] = context.attach(trace.set_span_in_context(span))
+        telemetry.wait.record(job.timing.waited, labels)
+
+    def ended(self, job: Job) -> None:
+        if job in self._tokens:
+            context.detach(self._tokens.pop(job))
+        if attempt := self._attempts.get(job):
+            # The outcome is known only after the retry policy, whose time is not the attempt's.
+            attempt.ended_at = time.time_ns()
+
+    def retrying(self, job: Job, error: BaseException) -> None:
+        self._conclude(job, RETRIED, error_type(error))
+
+    def settled(self, job: Job) -> None:
+        ending = self._conclude(job, *outcome_of(job))
+        self._telemetry.ended.add(1, self._telemetry.labels | ending)
+
+    def stepped(self) -> None:
+        engine, telemetry = self._engine, self._telemetry
+        before, self._counts = self._counts, (engine.queued, engine.running, engine.retrying)
+        for state, old, new in zip(_STATES, before, self._counts, strict=True):
+            if new != old:
+                telemetry.active.add(new - old, {**telemetry.labels, "cuepool.state": state})
+
+    def _conclude(self, job: Job, outcome: str, error: str | None) -> dict[str, str]:
+        ending = {"cuepool.outcome": outcome}
+        if error is not None:
+            ending["error.type"] = plain(error)
+        if attempt := self._attempts.pop(job, None):
+            span = attempt.span
+            span.set_attributes(ending)
+            if error is not None:
+                span.set_status(trace.StatusCode.ERROR)
+            span.end(attempt.ended_at)
+            seconds = job.timing.duration(self._engine.loop.time())
+            exemplar = trace.set_span_in_context(span)
+            self._telemetry.duration.record(seconds, attempt.labels | ending, exemplar)
+        return ending
