@@ -22,44 +22,42 @@ class Batch(Stage):
         self._members: list[RecordContext] = []
         self._timer: Any = None
         self._due = self._closed = False
-        self._next: list[tuple[Any, Any]] = []  # what ended the last batch early, and its context
+        # What ended the last batch early: a gap with its context, or the source's error.
+        self._gap: tuple[Gap, Any] | None = None
+        self._error: Exception | None = None
 
     def room(self) -> float:
         return self._size - len(self._values)
 
     def pull(self) -> Any:
-        if self._next:
-            return self._pass_on(*self._next.pop())
+        if self._gap is not None:
+            (gap, self.call.record), self._gap = self._gap, None
+            return gap
+        if self._error is not None:
+            try:
+                raise self._error
+            finally:
+                self._error = None
         values = self._values
         while len(values) < self._size and not self._due:
             try:
                 value = self.upstream.pull()
-            except FatalError:
-                raise
             except Exception as error:
-                return self._flush_before(error)
-            if value is WAIT:
-                return WAIT
+                if not values or isinstance(error, FatalError):
+                    raise
+                self._error = error
+                break
             if type(value) is Gap:
-                return self._flush_before(value)
+                if value is WAIT or not values:
+                    return value
+                self._gap = value, self.call.record
+                break
             if not values and self._max_wait is not None and not self._closed:
                 self._timer = self.call.loop.call_later(self._max_wait, self._ring)
             values.append(value)
             if self.tracked:
                 self._members.append(self.call.record)
         return self._flush()
-
-    def _flush_before(self, ending: Any) -> Any:
-        if not self._values:
-            return self._pass_on(ending, self.call.record)
-        self._next.append((ending, self.call.record))
-        return self._flush()
-
-    def _pass_on(self, ending: Any, record: Any) -> Any:
-        if type(ending) is not Gap:
-            raise ending
-        self.call.record = record
-        return ending
 
     def _flush(self) -> list[Any]:
         values, self._values = self._values, []

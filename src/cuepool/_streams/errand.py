@@ -47,5 +47,7 @@ class Errand(AsyncSource):
     def close(self, reason: object) -> None:
         if inspect.iscoroutine(self._awaitable):
             self._awaitable.close()
+        elif asyncio.isfuture(self._awaitable):
+            self._awaitable.cancel()
         self._awaitable = None
         super().close(reason)

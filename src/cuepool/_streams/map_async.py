@@ -9,21 +9,28 @@ from typing import Any
 from .._engine.engine import Engine
 from .._engine.group import Answer, Terms
 from .._engine.interruption import Delivery
-from .._engine.job import CANCELLED, DECIDING, FAILED, SUCCEEDED, Job
+from .._engine.job import CANCELLED, FAILED, SUCCEEDED, Job
 from .._engine.recovery import Verdict
 from .._engine.worker import Worker
 from .._fronts.call import DEFAULT_GRACE
 from .._fronts.options import check_terms
 from .._fronts.outlet import Outlet
+from .._fronts.pool import PoolFront
 from .._fronts.sources import Gap
 from .._values.callables import is_awaitable
 from .._values.context import RecordContext, timed_attempt
-from .._values.errors import FatalError, MapAsyncTimeoutError, PoolCancelledError
+from .._values.errors import (
+    FatalError,
+    MapAsyncTimeoutError,
+    PoolCancelledError,
+    PoolValidationError,
+)
 from .._values.retry import calls_user_code
 from .._values.signal import AbortSignal
 from .on_fail import LateVerdict, ask_on_fail
 from .scope import Opener, Scope
 from .settings import UNLIMITED, Settings
+from .steps import UserFunction
 
 
 class MapAsync(Outlet):
@@ -41,6 +48,11 @@ class MapAsync(Outlet):
 
     def __init__(self, settings: Settings, open_upstream: Opener, scope: Scope) -> None:
         pool, recipe, calls = settings.pool, settings.recipe, settings.concurrency
+        if isinstance(pool, PoolFront):
+            raise PoolValidationError(
+                "a cuepool.blocking.Pool needs a cuepool.blocking.stream: "
+                "use that, or a cuepool.Pool"
+            )
         if pool is None:
             engine, inherited = Engine(calls or 1, 1, DEFAULT_GRACE), Terms()
         else:
@@ -88,8 +100,12 @@ class MapAsync(Outlet):
     def hold_place(self, gap: Gap) -> None:
         job = Job()
         job.state, job.value, job.record = FAILED, gap, self.call.record
+        self.read += 1
         self.open += 1
         self.out.append(job)
+        if self.key is not None and not self._handled:
+            # Its key is unknown, so any later record might overtake it. None would be delivered.
+            self.reading = False
         self.announce()
 
     # Attempts
@@ -152,7 +168,7 @@ class MapAsync(Outlet):
             if self._calls != UNLIMITED:
                 self.gated, self.express = True, False
             if self._on_fail is not None and not self.abandoned:
-                self._decide_late(job)
+                self._decide_late(self._on_fail, job)
                 return
         self._conclude(job)
 
@@ -174,26 +190,19 @@ class MapAsync(Outlet):
         if self.line is None:
             self.out.append(job)
 
-    def _decide_late(self, job: Job) -> None:
-        """Ask `on_fail` about a timed-out attempt whose worker is still caught up in it."""
-        assert self._on_fail is not None
-        stand_in = Job()
-        stand_in.item = job.item
-        stand_in.state, stand_in.key, stand_in.attempt = DECIDING, job.key, job.attempt
-        stand_in.record = job.record
+    def _decide_late(self, handler: UserFunction, job: Job) -> None:
         job.record._signal = self._stopping
+        late = LateVerdict(self.call, handler, job, self._conclude_late)
         if self.line is not None:
-            self.line[self.line.index(job)] = stand_in
-
-        def conclude(verdict: Verdict) -> None:
-            self._late.discard(late)
-            stand_in.state, stand_in.value = verdict
-            self._conclude(stand_in)
-            self.proceed()
-
-        late = LateVerdict(self.call, self._on_fail, stand_in, job.value, conclude)
+            self.line[self.line.index(job)] = late.stand_in
         self._late.add(late)
         self.context.copy().run(late.start)
+
+    def _conclude_late(self, late: LateVerdict) -> None:
+        self._late.remove(late)
+        self._conclude(late.stand_in)
+        late.close()
+        self.proceed()
 
     # Endings
 

@@ -52,8 +52,9 @@ class Merge(Source):
                 raise
             except Exception as error:
                 value = END
-                self._error = self._error or error
-                self.dry_up()
+                if self._error is None:
+                    self._error = error
+                    self.dry_up()
             if value is END:
                 branch.ended = True
                 self._left -= 1
@@ -63,7 +64,10 @@ class Merge(Source):
         if self._left:
             return WAIT
         if self._error is not None:
-            raise self._error
+            try:
+                raise self._error
+            finally:
+                self._error = None
         return END
 
     def _rejoin(self, branch: _Branch) -> None:

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .._engine.group import Answer
-from .._engine.job import FAILED, RETRYING, SUCCEEDED, Job
-from .._engine.recovery import Verdict
+from .._engine.job import DECIDING, FAILED, RETRYING, SUCCEEDED, Job
+from .._engine.recovery import Verdict, note_origin
 from .._fronts.call import Call
-from .._fronts.sources import Gap
 from .._values.callables import is_awaitable
 from .._values.context import RecordContext
 from .._values.errors import PoolError, chained, raisable
@@ -46,38 +45,51 @@ async def _answer(result: Any) -> Any:
 
 
 class LateVerdict:
-    """Asks `on_fail` in a task of its own. The attempt still runs, so it cannot be retried."""
+    """Asks `on_fail` about a timed-out attempt whose worker is still caught up in it.
+
+    That attempt cannot be retried. Until `close`, its key stays taken even if its call ends.
+    """
 
     def __init__(
-        self,
-        call: Call,
-        handler: UserFunction,
-        job: Job,
-        error: Exception,
-        conclude: Callable[[Verdict], None],
+        self, call: Call, handler: UserFunction, job: Job, conclude: Callable[[LateVerdict], None]
     ) -> None:
-        self._error = error
-        self._conclude: Callable[[Verdict], None] | None = conclude
+        # The engine is not done with the job, so another takes its place in the window.
+        self.stand_in = stand_in = Job()
+        stand_in.state, stand_in.value = DECIDING, job.value
+        stand_in.group, stand_in.index, stand_in.attempt = job.group, job.index, job.attempt
+        stand_in.item, stand_in.key, stand_in.record = job.item, job.key, job.record
+        self._lane = job.lane
+        if job.lane is not None:
+            job.group.engine.keep_key(job.lane)
+        self._conclude: Callable[[LateVerdict], None] | None = conclude
         self._errand = Errand(call, self)
-        self._errand.send(ask_on_fail(handler, job, error, job.record, _answer))
+        self._errand.send(self._ask(handler))
+
+    async def _ask(self, handler: UserFunction) -> Verdict:
+        job = self.stand_in
+        item, timeout = job.item, job.value
+        verdict = await ask_on_fail(handler, job, timeout, job.record, _answer)
+        if verdict[0] != RETRYING:
+            return verdict
+        job.item = item
+        return FAILED, timeout
 
     def start(self) -> None:
         self._errand.pull()
 
     def wake(self) -> None:
-        conclude = self._conclude
-        if conclude is None:
+        if self._conclude is None:
             return
         try:
-            outcome = self._errand.pull()
-        except PoolError as cancelled:
-            outcome = None, cancelled
-        assert type(outcome) is not Gap
-        self.close()
-        verdict, error = outcome
-        if error is not None:
-            verdict = FAILED, chained(raisable(error), self._error)
-        conclude((FAILED, self._error) if verdict[0] == RETRYING else verdict)
+            verdict, error = self._errand.pull()
+        except BaseException as ending:  # the handler's task was cancelled, or met an exit
+            verdict, error = None, ending
+        job = self.stand_in
+        timeout = job.value
+        job.state, job.value = verdict or (FAILED, chained(raisable(error), timeout))
+        if job.state == FAILED and job.value is not timeout:
+            note_origin(job, job.value)
+        self._conclude(self)
 
     def room(self) -> float:
         return 1
@@ -85,3 +97,5 @@ class LateVerdict:
     def close(self) -> None:
         self._conclude = None
         self._errand.close(None)
+        if self._lane is not None:
+            self.stand_in.group.engine.release_key(self._lane)

@@ -8,11 +8,15 @@ from typing import Any, Self
 from .._fronts.options import check_recipe
 from .._values import checks
 from .batch import Batch
+from .errors import Errors
+from .flat_map import FlatMap
 from .map_async import MapAsync
 from .scope import Operator
 from .settings import Settings, check_settings
 from .stages import Take, TakeUntil
-from .steps import Errors, Filter, FlatMap, Step, Tap, WithContext, check_function
+from .steps import Filter, Step, Tap, WithContext, check_function
+
+_USAGE = "fn(value) or fn(value, ctx)"
 
 
 class Operators:
@@ -25,8 +29,9 @@ class Operators:
     def _followed_by(self, *operators: Operator) -> Self:
         raise NotImplementedError
 
-    def _step(self, kind: type[Step], name: str, fn: Any) -> Self:
-        return self._followed_by(partial(kind, check_function(f"{name}'s fn", fn, "fn(value)")))
+    def _step(self, kind: type[Step], fn: Any) -> Self:
+        checked = check_function(f"{kind.name}'s fn", fn, _USAGE)
+        return self._followed_by(partial(kind, checked))
 
     def map_async(
         self,
@@ -46,6 +51,7 @@ class Operators:
         executor: Any = ...,
     ) -> Self:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+        check_function("map_async's fn", fn, _USAGE)
         recipe = check_recipe(fn, key, buffer, cost, priority)
         given = Settings(
             recipe, concurrency, ordered, on_fail, pool, timeout, retry, executor, signal
@@ -54,23 +60,23 @@ class Operators:
 
     def map(self, fn: Any) -> Self:
         """Replace each value with `fn(value)`, one at a time."""
-        return self._step(Step, "map", fn)
+        return self._step(Step, fn)
 
     def filter(self, fn: Any) -> Self:
         """Keep the values for which `fn(value)` is true."""
-        return self._step(Filter, "filter", fn)
+        return self._step(Filter, fn)
 
     def tap(self, fn: Any) -> Self:
         """Call `fn(value)` for its effect, and pass the value on."""
-        return self._step(Tap, "tap", fn)
+        return self._step(Tap, fn)
 
     def flat_map(self, fn: Any) -> Self:
         """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
-        return self._step(FlatMap, "flat_map", fn)
+        return self._step(FlatMap, fn)
 
     def with_context(self, fn: Any) -> Self:
         """Add the fields of the mapping `fn(value)` to the record's context."""
-        return self._step(WithContext, "with_context", fn)
+        return self._step(WithContext, fn)
 
     def errors(self, handler: Any) -> Self:
         """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""

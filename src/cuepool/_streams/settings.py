@@ -7,7 +7,7 @@ import sys
 from typing import Any, NamedTuple
 
 from .._fronts.feed import Recipe
-from .._fronts.pool import Pool
+from .._fronts.pool import Pool, PoolFront
 from .._values import checks
 from .._values.errors import PoolValidationError
 from .._values.retry import check_retry
@@ -24,7 +24,7 @@ class Settings(NamedTuple):
     concurrency: int | None  # None follows the pool
     ordered: bool
     on_fail: UserFunction | None
-    pool: Pool | None
+    pool: Pool | PoolFront | None
     timeout: Any
     retry: Any
     executor: Any
@@ -32,8 +32,9 @@ class Settings(NamedTuple):
 
 
 def check_settings(given: Settings) -> Settings:
-    if given.pool is not None and not isinstance(given.pool, Pool):
-        raise checks.invalid("pool", "a cuepool.Pool", given.pool)
+    pool = given.pool._pool if isinstance(given.pool, PoolFront) else given.pool
+    if pool is not None and not isinstance(pool, Pool):
+        raise checks.invalid("pool", "a cuepool.Pool", pool)
     checks.flag("ordered", given.ordered)
     checks.signal(given.signal)
     if given.executor is not ... and given.executor is not None:
@@ -49,7 +50,7 @@ def check_settings(given: Settings) -> Settings:
                 "on_fail cannot be combined with retry: call failure.retry() in on_fail instead"
             )
         on_fail, retry = check_function("on_fail", given.on_fail, "on_fail(failure)"), None
-    concurrency = _check_concurrency(given.concurrency, given.recipe.buffer, given.pool)
+    concurrency = _check_concurrency(given.concurrency, given.recipe.buffer, pool)
     return given._replace(concurrency=concurrency, timeout=timeout, retry=retry, on_fail=on_fail)
 
 

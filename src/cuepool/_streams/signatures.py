@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import EllipsisType
 from typing import Protocol, TypeAlias, TypeVar
 
-from .._fronts.pool import Pool
+from .._fronts.pool import Pool, PoolFront
 from .._fronts.signatures import ItemOptions
 from .._values.context import RecordContext
 from .failure import Failure
@@ -31,4 +31,4 @@ class MapAsyncOptions(ItemOptions[T], total=False):
     concurrency: float | EllipsisType
     ordered: bool
     on_fail: FailureHandler | None
-    pool: Pool | None
+    pool: Pool | PoolFront | None

@@ -41,7 +41,10 @@ class Sink:
             if not self._done:
                 raise PoolCancelledError("the stream was closed")
         finally:
-            await call.close()
+            self._keep = None  # the stages refer to each other, and must not keep the values
+            # A generator is closed in the context in which it was read.
+            if self._context.run(call.stop):
+                await call.clean_up()
 
     def room(self) -> float:
         return _APPETITE
@@ -49,12 +52,12 @@ class Sink:
     def wake(self) -> None:
         if self._pulling:
             self._woken = True
-        elif not self._done:
+        elif not (self._done or self._call.closed):
             self._pulling = True
             try:
                 self._context.run(self._pull)
             except BaseException as error:
-                self._finish(error)
+                self._context.run(self._finish, error)
                 if isinstance(error, KeyboardInterrupt | SystemExit):
                     raise
             finally:
@@ -71,7 +74,7 @@ class Sink:
                     keep(value)
             elif value is not WAIT:
                 if not call.halted:
-                    self._finish(None if value is END else value.error)
+                    self._finish(None if value is END else value.take_error())
                 return
             elif self._woken:
                 self._woken = False
@@ -83,4 +86,4 @@ class Sink:
         if error is None:
             self._call.wake()
         else:
-            self._call.stop(error)
+            self._call.stop()

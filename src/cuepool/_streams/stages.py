@@ -92,7 +92,10 @@ class TakeUntil(Stage):
         super().__init__(open_upstream(scope._replace(windowed=False)), scope)
         self._until = until
         self._closed = False
-        listen(until, self._notice)
+
+    def connect(self, reader: Reader) -> None:
+        super().connect(reader)
+        listen(self._until, self._notice)
 
     def _notice(self, _reason: object) -> None:
         call_from_anywhere(self.call.loop, self._stop_and_wake)

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Final, NamedTuple
 
-from .._fronts.sources import END, WAIT, Gap, Source
+from .._fronts.sources import END, WAIT, Gap
 from .._values import checks
-from .._values.callables import NEVER_AWAITABLE, is_awaitable, takes_context
-from .._values.errors import FatalError, PoolCancelledError, chained, raisable, without_first_frame
+from .._values.callables import NEVER_AWAITABLE, asks_for, is_awaitable, name_of, takes_context
+from .._values.errors import (
+    FatalError,
+    PoolCancelledError,
+    add_note,
+    chained,
+    raisable,
+    without_first_frame,
+)
 from .errand import Errand
-from .failure import Failure, take_decisions
+from .failure import Failure
 from .scope import Opener, Scope
-from .stages import Head, Stage
+from .stages import Stage
 
 NOTHING: Final = Gap()  # this record gave no output: go on to the next
 
@@ -25,12 +31,16 @@ class UserFunction(NamedTuple):
 
 
 def check_function(option: str, fn: Any, usage: str) -> UserFunction:
-    return UserFunction(fn, takes_context(option, checks.function(option, fn), usage))
+    checks.function(option, fn)
+    if hasattr(fn, "__wrapped__"):  # a decorator may supply arguments of its own
+        return UserFunction(fn, asks_for(fn, "ctx", 1))
+    return UserFunction(fn, takes_context(option, fn, usage))
 
 
 class Step(Stage):
     """`map`, and the base of the others, which differ in what they `emit`."""
 
+    name = "map"
     needs_context = False
     handles_errors = False
     emit: Callable[[Any, Any], Any] | None = None
@@ -52,6 +62,7 @@ class Step(Stage):
     def pull(self) -> Any:
         while True:
             if self._detour is not None:
+                value = None  # a `Failure`, whose error can keep this frame alive
                 output = self._detour()
                 if output is not NOTHING:
                     return output
@@ -68,6 +79,7 @@ class Step(Stage):
                     self.record = record = self.call.record
                     record._signal = self.signal
                     result = self._fn(value, ctx=record) if self._wants_ctx else self._fn(value)
+                    self.call.record = record  # through a pool, it can make an earlier stage read
                 else:
                     result = self._fn(value)
                 if type(result) not in NEVER_AWAITABLE and is_awaitable(result):
@@ -77,8 +89,7 @@ class Step(Stage):
                     return result
                 output = self.emit(value, result)
             except (Exception, asyncio.CancelledError) as error:
-                # This frame is in the traceback, and must not lead back to the error.
-                return self.failed(value, without_first_frame(error))
+                output = self.failed(value, without_first_frame(error))
             if output is not NOTHING:
                 return output
 
@@ -86,11 +97,15 @@ class Step(Stage):
         raise NotImplementedError
 
     def failed(self, value: Any, error: BaseException) -> Any:
-        if isinstance(error, FatalError):
-            raise error
         if isinstance(error, asyncio.CancelledError):
             error = chained(PoolCancelledError(), error)
-        return Gap(raisable(error), value)
+        error = raisable(error)
+        add_note(error, f"cuepool: in {self.name}({name_of(self._fn)})")
+        self.call.failed += not self.handles_errors
+        if isinstance(error, FatalError):
+            raise error
+        self.call.record = self.record
+        return Gap(error, value)
 
     def _await(self, value: Any, awaitable: Awaitable[Any]) -> None:
         if self._errand is None:
@@ -126,16 +141,21 @@ class Step(Stage):
 
 
 class Filter(Step):
+    name = "filter"
+
     def emit(self, value: Any, result: Any) -> Any:
         return value if result else NOTHING
 
 
 class Tap(Step):
+    name = "tap"
+
     def emit(self, value: Any, result: Any) -> Any:
         return value
 
 
 class WithContext(Step):
+    name = "with_context"
     needs_context = True
 
     def emit(self, value: Any, result: Any) -> Any:
@@ -144,71 +164,3 @@ class WithContext(Step):
         for name, field in result.items():
             self.record[name] = field
         return value
-
-
-class FlatMap(Step):
-    _children: Source | None = None
-
-    def emit(self, value: Any, result: Any) -> Any:
-        checks.items("the result of flat_map", result)
-        self._children = Head(result, Scope(self.call))
-        self._children.connect(self)
-        if self.closed:
-            self._children.close(None)
-        self._value = value
-        self._detour = self._next_child
-        return NOTHING
-
-    def _next_child(self) -> Any:
-        assert self._children is not None
-        try:
-            child = self._children.pull()
-        except Exception as error:
-            self.call.record = self.record
-            return self.failed(self._leave_record(), error)
-        if child is END:
-            self._leave_record()
-            return NOTHING
-        if self.tracked and child is not WAIT:
-            self.call.record = copy.copy(self.record)
-        return child
-
-    def _leave_record(self) -> Any:
-        value = self._value
-        self._detour = self._children = self._value = None
-        return value
-
-    def close(self, reason: object) -> None:
-        if self._children is not None:
-            self._children.close(reason)
-        super().close(reason)
-
-
-class Errors(Step):
-    needs_context = handles_errors = True
-
-    def describe_failure(self, gap: Gap) -> Failure:
-        return Failure(gap.error, gap.input, gap.attempt, self.call.record, can_retry=False)
-
-    def emit(self, value: Failure, result: Any) -> Any:
-        self._outputs = [output for _, output in reversed(take_decisions(value))]
-        self._detour = self._next_output
-        return NOTHING
-
-    def failed(self, value: Failure, error: BaseException) -> Any:
-        gap = super().failed(value.input, chained(error, value.error))
-        gap.attempt = value.attempt
-        pushed = [output for kind, output in take_decisions(value) if kind == "push"]
-        self._outputs = [gap, *reversed(pushed)]
-        self._detour = self._next_output
-        return self._next_output()
-
-    def _next_output(self) -> Any:
-        if not self._outputs:
-            self._detour = None
-            return NOTHING
-        output = self._outputs.pop()
-        if type(output) is Gap and isinstance(output.error, FatalError):
-            raise output.error
-        self.call.record = copy.copy(self.record) if self._outputs else self.record
-        return output

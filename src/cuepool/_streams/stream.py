@@ -73,7 +73,11 @@ class Stream(StreamOperators[T_co], Consumable[T_co]):
         if progress and not call.closed:
             from .._watching.progress import ProgressBar
 
-            call.progress = ProgressBar(call, progress, self._sized, lambda: sink.count)
+            # A dropped record counts as done only where records and values are one to one.
+            weight = self._sized is not None
+            call.progress = ProgressBar(
+                call, progress, self._sized, lambda: sink.count + call.dropped * weight
+            )
         await sink.run()
         return result
 
