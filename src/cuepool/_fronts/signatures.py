@@ -33,6 +33,12 @@ class TaskFunction(Protocol[*Args, R_co]):
     def __call__(self, *args: *Args, ctx: TaskContext) -> R_co: ...
 
 
+class UnaryTaskFunction(Protocol[T_contra, R_co]):
+    """`TaskFunction` with one argument, for mypy, which infers no result through `*Args`."""
+
+    def __call__(self, arg: T_contra, /, *, ctx: TaskContext) -> R_co: ...
+
+
 class ItemFunction(Protocol[T_contra, R_co]):
     """A collection's function that declares `ctx`."""
 
