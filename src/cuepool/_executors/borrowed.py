@@ -1,0 +1,101 @@
+"""Attempts on a `concurrent.futures.Executor`, which stays the caller's to shut down."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .._values.errors import PoolCancelledError, raisable
+from .._values.signal import call_from_anywhere
+from .remote import Reply, accept, call_to_the_end, perform, portable_context
+from .thread_team import serving
+
+if TYPE_CHECKING:
+    from .._engine.worker import Worker
+
+
+async def outlast(future: Future[Any], on_cancel: Callable[[], object] | None = None) -> bool:
+    """Wait for `future` through any number of cancels. Returns whether there was one."""
+    loop, done, interrupted = asyncio.get_running_loop(), asyncio.Event(), False
+    future.add_done_callback(lambda _: call_from_anywhere(loop, done.set))
+    while not done.is_set():
+        try:
+            await done.wait()
+        except asyncio.CancelledError:
+            interrupted = True
+            if on_cancel is not None:
+                on_cancel()
+    return interrupted
+
+
+async def outcome_of(worker: Worker, future: Future[Any], *, can_withdraw: bool) -> Any:
+    """The result of a call that nothing can stop once it runs."""
+    worker.unstoppable = True
+    await outlast(future, future.cancel if can_withdraw else None)
+    worker.unstoppable = False
+    if future.cancelled():
+        raise PoolCancelledError("the executor cancelled the call")
+    error = future.exception()
+    if error is None:
+        return future.result()
+    try:
+        raise raisable(error)
+    finally:
+        del error, future
+
+
+class _Call:
+    """Runs in its submitter's context, unless the executor pickles it."""
+
+    def __init__(
+        self, worker: Worker, fn: Callable[..., Any], args: tuple[Any, ...], ctx: Any
+    ) -> None:
+        self._worker = worker
+        self._call = fn, args, ctx
+        self._context = copy_context()
+        self._nonce = os.urandom(16)
+
+    def __call__(self) -> Reply:
+        serving.worker = self._worker
+        try:
+            return self._context.run(call_to_the_end, *self._call), None, None, []
+        finally:
+            serving.worker = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fn, args, ctx = self._call
+        return _arrive, (fn, args, portable_context(ctx), self._nonce)
+
+
+def _arrive(fn: Any, args: Any, ctx: Any, nonce: bytes) -> Callable[[], Reply]:
+    """The nonce keeps Dask's executor from merging calls that pickle alike."""
+    return partial(perform, fn, args, ctx)
+
+
+class BorrowedRunner:
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        # The futures of some others, Dask's among them, say "cancelled" while the call runs on.
+        self._can_withdraw = isinstance(executor, ThreadPoolExecutor | ProcessPoolExecutor)
+
+    def takes(self, fn: Callable[..., Any]) -> bool:
+        return True
+
+    async def run(
+        self, worker: Worker, fn: Callable[..., Any], args: tuple[Any, ...], ctx: Any
+    ) -> Any:
+        worker.begin()
+        reply = await outcome_of(
+            worker,
+            self._executor.submit(_Call(worker, fn, args, ctx)),
+            can_withdraw=self._can_withdraw,
+        )
+        return accept(reply, ctx)
+
+    def close(self) -> None:
+        """Nothing here is the pool's."""

@@ -1,0 +1,90 @@
+"""The one event loop behind every blocking pool and stream, and how it stops their work."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from contextlib import suppress
+from contextvars import Context
+
+from .._engine.engine import Engine
+from .._executors.exiting import at_exit
+
+logger = logging.getLogger("cuepool")
+
+
+class Background:
+    """Its thread starts with the first call, and sleeps while there is nothing to do."""
+
+    def __init__(self) -> None:
+        self._reset()
+        at_exit(self._stop_everything)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self.engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._starting = threading.Lock()
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            with self._starting:
+                if self._loop is None:
+                    loop = asyncio.new_event_loop()
+                    threading.Thread(
+                        target=Context().run, args=(_run, loop), name="cuepool-loop", daemon=True
+                    ).start()
+                    self._loop = loop
+        return self._loop
+
+    @property
+    def is_this_thread(self) -> bool:
+        return asyncio._get_running_loop() is self._loop is not None
+
+    def _stop_everything(self) -> None:
+        if self._loop is not None:
+            asyncio.run_coroutine_threadsafe(self._halt_all(), self._loop).result()
+
+    async def _halt_all(self) -> None:
+        engines = list(self.engines)
+        if waiting := sum(engine.queued + engine.retrying for engine in engines):
+            logger.warning(
+                "the program is exiting, so %d waiting tasks are cancelled: "
+                "use the pool in a `with` block, or call drain()",
+                waiting,
+            )
+        await halt(engines, "the program is exiting")
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # A task that raises one of these stops the loop. Its caller gets it all the same.
+        with suppress(KeyboardInterrupt, SystemExit):
+            loop.run_forever()
+
+
+async def halt(engines: Iterable[Engine], reason: object) -> None:
+    """Cancel all their work, and give grace to the code that had not been interrupted before."""
+    graces = []
+    for engine in engines:
+        if engine.loop is asyncio.get_running_loop():
+            workers = engine.crew.workers.values()
+            if any(worker.has_job and worker.interruption is None for worker in workers):
+                graces.append(_give_grace(engine))
+            engine.cancel_everything(reason)
+    await asyncio.gather(*graces)
+
+
+async def _give_grace(engine: Engine) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(engine.grace):
+            await engine.waits.drain(None)
+
+
+background = Background()

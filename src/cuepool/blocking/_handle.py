@@ -1,0 +1,70 @@
+"""One task of a blocking pool."""
+
+from __future__ import annotations
+
+import asyncio
+from functools import partial
+from typing import Generic, TypeVar
+
+from .._engine.job import SUCCEEDED
+from .._fronts import tasks
+from .._values import checks
+from .._values.checks import Duration, TaskKey
+from .._values.outcomes import TaskStatus
+from ._background import background
+from ._desk import Desk, on_loop
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+class TaskHandle(Generic[R_co]):
+    """Ask it for its result from any thread; dropping it does not stop the task."""
+
+    __slots__ = ("__weakref__", "_handle")
+
+    def __init__(self, handle: tasks.TaskHandle[R_co]) -> None:
+        self._handle = handle
+
+    @property
+    def id(self) -> str:
+        return self._handle.id
+
+    @property
+    def key(self) -> TaskKey:
+        return self._handle.key
+
+    @property
+    def status(self) -> TaskStatus:
+        return self._handle.status
+
+    def done(self) -> bool:
+        return self._handle.done()
+
+    def cancel(self, reason: object = None) -> None:
+        """Cancel a waiting task at once, or interrupt a running one."""
+        on_loop(self._handle._job.group.engine, partial(self._handle.cancel, reason))
+
+    def result(self, timeout: Duration | None = None) -> R_co:
+        """Wait for the task. Raises its error, or `PoolCancelledError` if it was cancelled.
+
+        After `timeout` seconds it raises `TimeoutError`, and the task goes on.
+        """
+        seconds = checks.optional_duration("timeout", timeout)
+        job = self._handle._job
+        # A job lets go of its function once its value is in place.
+        if job.fn is None and (job.state == SUCCEEDED or background.is_this_thread):
+            return job.outcome()  # type: ignore[no-any-return]
+        # A wait with a timeout ends whatever happens, so it is no deadlock.
+        return Desk(job.group.engine).wait(partial(self._result, seconds), watched=seconds is None)
+
+    async def _result(self, seconds: float | None) -> R_co:
+        try:
+            async with asyncio.timeout(seconds) as wait:
+                return await self._handle
+        except TimeoutError:
+            if wait.expired() and not self.done():
+                raise TimeoutError(f"task {self.id} has not ended after {seconds:g} s") from None
+        return await self._handle
+
+    def __repr__(self) -> str:
+        return repr(self._handle)

@@ -1,0 +1,124 @@
+"""Input that the calling thread reads for the loop, so that it may block or be tied to a thread."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from functools import partial
+from typing import Any
+
+from .._fronts.call import Call
+from .._fronts.sources import END, WAIT, Input, Reader, Source, SyncSource
+from .._values import checks
+from .._values.errors import raisable
+from ._desk import Desk, current_desk
+
+
+def read_by_caller(items: Any, desk: Desk | None = None) -> Any:
+    """Wrap an input whose reading runs the user's code. Anything else is left to the engine."""
+    kind = type(items)
+    if kind in (list, range, tuple) or hasattr(kind, "__aiter__") or not checks.is_iterable(items):
+        return items
+    if isinstance(items, Sequence):
+        return _CallerSequence(items, desk)
+    return _SizedInput(items, desk) if isinstance(items, Sized) else _CallerInput(items, desk)
+
+
+class _CallerInput(Input):
+    def __init__(self, items: Any, desk: Desk | None) -> None:
+        self._items = items
+        self._desk = desk
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._items
+
+    def _open_source(self, call: Call) -> Source:
+        return _CallerSource(call, self._items, self._desk or current_desk())
+
+
+class _SizedInput(_CallerInput):
+    def __init__(self, items: Any, desk: Desk | None) -> None:
+        super().__init__(items, desk)
+        self._size = len(items)
+
+    def __len__(self) -> int:
+        return self._size
+
+
+class _CallerSequence(_SizedInput, Sequence[Any]):
+    def __getitem__(self, index: Any) -> Any:
+        return self._items[index]
+
+
+class _CallerSource(Source):
+    """The loop says how many items it has room for, and gets each as soon as it is read."""
+
+    def __init__(self, call: Call, items: Iterable[Any], desk: Desk) -> None:
+        self._call = call
+        self._loop = call.loop
+        self._desk = desk
+        self._input = SyncSource(call, items)  # used only by the calling thread
+        self._in_hand: deque[Any] = deque()
+        self._error: BaseException | None = None
+        self._pulled = self._read = 0
+        self._allowed: float = 0
+        self._closed = False
+        self._reading = False  # a chore is posted or under way, as far as the loop knows
+        self._announced = False  # the loop is about to look at what is in hand
+
+    # On the loop
+
+    def connect(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def pull(self) -> Any:
+        if self._in_hand:
+            self._pulled += 1
+            item = self._in_hand.popleft()
+            if item is END and self._error is not None:
+                try:
+                    raise self._error
+                finally:
+                    self._error = None
+            return item
+        if self._closed:
+            return WAIT if self._reading else END
+        self._allowed = self._pulled + max(self._reader.room(), 1)
+        if not self._reading:
+            self._reading = True
+            self._desk.post(self._read_on)
+        return WAIT
+
+    def close(self, reason: object) -> None:
+        if not self._closed:
+            self._closed = True
+            self._desk.post(partial(self._input.close, reason))
+
+    def _hear(self, paused: bool) -> None:
+        self._announced = False
+        if paused:
+            self._reading = False
+        if not self._call.closed:
+            self._reader.wake()
+
+    # On the calling thread
+
+    def _read_on(self) -> None:
+        if self._desk.is_leaving:
+            return
+        try:
+            while self._read < self._allowed and not self._closed:
+                item = self._input.pull()
+                self._read += 1
+                self._in_hand.append(item)
+                if item is END or self._read >= self._allowed or self._desk.has_chores:
+                    break
+                if not self._announced:
+                    # The next item may be long in coming.
+                    self._announced = True
+                    self._loop.call_soon_threadsafe(self._hear, False)
+        except Exception as error:
+            self._error = raisable(error)
+            self._in_hand.append(END)
+        finally:
+            self._loop.call_soon_threadsafe(self._hear, True)

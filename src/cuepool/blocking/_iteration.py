@@ -1,0 +1,132 @@
+"""Plain iteration over an `each` or a stream."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from typing import Any, Generic, Self, TypeVar
+
+from .._engine.engine import Engine
+from .._engine.job import SUCCEEDED
+from .._fronts.outlet import Consumable, Outlet, Results
+from .._values.outcomes import Fulfilled
+from ._desk import Desk
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class _Handover:
+    """Brings results to the calling thread, several on each trip to the loop.
+
+    Only the first is taken from the outlet. The others are previews, each taken once the consumer
+    has had it, so that a result keeps its place in the window as it does under `async for`.
+    """
+
+    def __init__(self, results: Results[Any], desk: Desk, *, as_records: bool) -> None:
+        self._results = results
+        self._desk = desk
+        self._as_records = as_records
+        self._values: deque[Any] = deque()
+        self._shown = self._taken = 0  # previews
+        self._announced = False
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        values, desk = self._values, self._desk
+        consumer = threading.get_ident()
+        try:
+            while desk.wait(self._fetch):
+                yield values.popleft()
+                call = self._results._call
+                while values:
+                    desk.catch_up()
+                    if call.halted:
+                        break
+                    self._shown += 1
+                    if not self._announced:
+                        self._announced = True
+                        call.loop.call_soon_threadsafe(self._take_shown)
+                    yield values.popleft()
+        except KeyboardInterrupt as interrupt:
+            desk.heed(interrupt)
+            raise
+        finally:
+            values.clear()
+            desk.is_leaving = True
+            # The collector can drop an iterator where nothing may wait. The call stops even so.
+            if threading.get_ident() == consumer and not sys.is_finalizing():
+                desk.wait(self._results.aclose)
+                desk.catch_up()
+
+    async def _fetch(self) -> bool:
+        self._take_shown()
+        self._values.clear()
+        try:
+            self._values.append(await anext(self._results))
+        except StopAsyncIteration:
+            return False
+        outlet = self._results._call.outlet
+        for job in outlet.out if isinstance(outlet, Outlet) else ():
+            if job.state != SUCCEEDED:
+                break
+            value = job.value
+            self._values.append(
+                Fulfilled(job.index, job.item, value) if self._as_records else value
+            )
+        return True
+
+    def _take_shown(self) -> None:
+        self._announced = False
+        call = self._results._call
+        while self._taken < self._shown:
+            self._taken += 1
+            if not call.halted:
+                call.outlet.pull()
+
+
+class Iteration(Generic[T_co]):
+    """An iterable and context manager over a call that starts at the first read."""
+
+    _as_records = False
+
+    def __init__(self, inner: Consumable[T_co], *engines: Engine) -> None:
+        self._inner = inner
+        self._engines = engines
+        self._kept: Iterator[T_co] | None = None
+        self._iterator: weakref.ref[Generator[T_co, None, None]] | None = None
+
+    def __iter__(self) -> Iterator[T_co]:
+        if self._kept is not None:
+            return self._kept
+        desk = Desk(*self._engines)
+        iterator = _Handover(self._inner.__aiter__(), desk, as_records=self._as_records).__iter__()
+        # Weak, so that a bare `break` drops the iterator, which ends the call.
+        self._iterator = weakref.ref(iterator)
+        return iterator
+
+    def __next__(self) -> T_co:
+        self._kept = iter(self)
+        return next(self._kept)
+
+    def close(self) -> None:
+        """Cancel what is still running, and wait up to `grace` for it to end."""
+        iterator = None if self._iterator is None else self._iterator()
+        if iterator is not None:
+            with suppress(ValueError):  # another thread is inside it
+                iterator.close()
+        Desk().wait(self._inner.aclose)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class Each(Iteration[T_co]):
+    """What `Pool.each` returns: use it in `for`, and in `with` to leave it cleanly."""
+
+    _as_records = True

@@ -1,0 +1,92 @@
+"""Streams that are consumed without `await`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from .._executors.threads import is_async
+from .._fronts.pool import PoolFront
+from .._fronts.signatures import Items
+from .._fronts.sources import Source
+from .._streams import stream as streams
+from .._streams.flat_map import FlatMap
+from .._streams.map_async import MapAsync
+from .._streams.scope import Opener, Operator, Scope
+from .._streams.steps import Step
+from .._values import checks
+from ._background import background
+from ._desk import Desk, current_desk
+from ._input import read_by_caller
+from ._iteration import Iteration
+from ._steps import run_by_caller
+from ._typed import StreamOperators
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class _StepByCaller(partial[Source]):
+    """Opens `map`, `tap` or the like with its function on the consumer's thread."""
+
+    def __call__(self, open_upstream: Opener, scope: Scope) -> Source:
+        (function,) = self.args
+        fn = run_by_caller(scope.call, function.fn, gives_items=self.func is FlatMap)
+        return self.func(function._replace(fn=fn), open_upstream, scope)
+
+
+class _KnownMapAsync(partial[MapAsync]):
+    """Opens `map_async`, and makes its engine known to Ctrl-C and to the program's exit."""
+
+    def __call__(self, open_upstream: Opener, scope: Scope) -> MapAsync:
+        stage = super().__call__(open_upstream, scope)
+        current_desk().engines.append(stage.engine)
+        background.engines.add(stage.engine)
+        return stage
+
+
+def _adapted(operator: Any) -> Operator:
+    """The same operator for this front. Those of a pipeline come through here too."""
+    kind, given = operator.func, operator.args[0]
+    if kind is MapAsync:
+        if isinstance(given.pool, PoolFront):
+            given = given._replace(pool=given.pool._pool)
+        elif given.pool is not None:
+            raise checks.invalid("pool", "a cuepool.blocking.Pool in a blocking stream", given.pool)
+        elif given.executor is ...:
+            given = given._replace(executor="thread")
+        return _KnownMapAsync(kind, given)
+    if issubclass(kind, Step) and not is_async(given.fn):
+        return _StepByCaller(kind, given)
+    return operator  # type: ignore[no-any-return]
+
+
+class Stream(StreamOperators[T_co], Iteration[T_co]):
+    """A source and its operators. Nothing runs before `for`, `to_list` or `drain`."""
+
+    _inner: streams.Stream[T_co]
+
+    def _followed_by(self, *operators: Operator) -> Self:
+        return type(self)(self._inner._followed_by(*map(_adapted, operators)))
+
+    def to_list(self, *, progress: bool | str = False) -> list[T_co]:
+        """Run the stream and return its values."""
+        return Desk().wait(partial(self._inner.to_list, progress=progress))
+
+    def drain(self, *, progress: bool | str = False) -> None:
+        """Run the stream and discard its values."""
+        Desk().wait(partial(self._inner.drain, progress=progress))
+
+
+def _source(source: Any) -> Any:
+    return source._inner if isinstance(source, Stream) else read_by_caller(source)
+
+
+def stream(source: Items[T]) -> Stream[T]:
+    """Start a chain of operators on an iterable, which the consumer's thread reads lazily."""
+    return Stream(streams.stream(_source(source)))
+
+
+def merge(*sources: Items[T]) -> Stream[T]:
+    """A stream of the values of all the sources, which take turns."""
+    return Stream(streams.merge(*map(_source, sources)))
