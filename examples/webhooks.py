@@ -78,7 +78,7 @@ async def main(options: argparse.Namespace) -> int:
 
     outcomes = Counter(result.status for result in results)
     print(
-        f"{f'Stopped by {stop.reason.name}' if stop.aborted else 'Done'} after {seconds:.1f} s: "
+        f"{f'Stopped by {stop.reason.name}' if stop.aborted else 'Done'} after {seconds:.1f} s\n"
         f"{outcomes['fulfilled']:,} delivered, {outcomes['rejected']:,} failed for good, "
         f"{outcomes['cancelled']:,} cancelled, {pool.stats().retried:,} retries"
     )

@@ -1,6 +1,7 @@
 """Runs with one planted bottleneck each, which the summary has to name."""
 
 import asyncio
+import os
 import random
 import re
 import time
@@ -234,6 +235,13 @@ async def test_a_source_that_blocks_the_loop(timeline):
 
     await Pool(10, hooks=timeline).map(uneven(0.1), blocking_source())
     assert_held_back(timeline, "too little input (a source that blocks)", "source async", 90)
+    assert int(re.search(r"blocks\) (\d+)%", timeline.summary())[1]) <= 100
+
+
+async def test_a_loop_that_never_rests_is_not_short_of_slots(timeline, monkeypatch):
+    monkeypatch.setattr(time, "thread_time", asyncio.get_running_loop().time)
+    await Pool(4, hooks=timeline).map(uneven(), range(100))
+    assert_held_back(timeline, "a busy event loop", "will not help", 90)
 
 
 @pytest.mark.real_time
@@ -249,3 +257,12 @@ async def test_too_few_threads_are_too_few_slots(timeline):
     async with Pool(2, hooks=timeline, executor="thread") as pool:
         await pool.map(time.sleep, [0.05] * 8)
     assert_held_back(timeline, "too few slots", "Raise concurrency=", 50)
+
+
+@pytest.mark.real_time
+@pytest.mark.loops("asyncio")
+async def test_more_slots_than_worker_processes(timeline):
+    slots = os.cpu_count() + 1
+    async with Pool(slots, hooks=timeline, executor="process") as pool:
+        await pool.map(time.sleep, [0.1] * 5 * slots)
+    assert_held_back(timeline, "busy workers", "more cores", 50)

@@ -12,7 +12,16 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from cuepool import Hooks, Pool, PoolTimeoutError, PoolValidationError, Retry, otel, stream
+from cuepool import (
+    Hooks,
+    Pool,
+    PoolTimeoutError,
+    PoolValidationError,
+    Retry,
+    blocking,
+    otel,
+    stream,
+)
 
 
 class Backend:
@@ -132,8 +141,6 @@ async def test_parents_are_right_across_threads_and_their_retries(backend):
 
 
 def test_parents_are_right_on_the_blocking_front(backend):
-    from cuepool import blocking
-
     def work(item):
         with backend.span("inside"):
             pass

@@ -1,11 +1,25 @@
 import asyncio
 import io
+import os
+import pty
+import re
+import signal
+import subprocess
 import sys
+import termios
 import threading
 
 import pytest
 
-from cuepool import AbortSignal, Pool, PoolCancelledError, PoolValidationError, Retry, stream
+from cuepool import (
+    AbortSignal,
+    Pool,
+    PoolCancelledError,
+    PoolValidationError,
+    Retry,
+    blocking,
+    stream,
+)
 from tests.loops import now, turns
 
 
@@ -136,9 +150,9 @@ async def test_tasks_cancelled_with_their_caller_are_not_done(run, stderr):
 
 @pytest.mark.parametrize("key", [None, lambda item: item // 5])
 async def test_tasks_cancelled_by_a_signal_are_not_done(key, stderr):
-    log, signal = stderr(Log), AbortSignal()
-    asyncio.get_running_loop().call_later(2.5, signal.abort)
-    await Pool(2).map_settled(work, range(10), key=key, signal=signal, progress=True)
+    log, stop = stderr(Log), AbortSignal()
+    asyncio.get_running_loop().call_later(2.5, stop.abort)
+    await Pool(2).map_settled(work, range(10), key=key, signal=stop, progress=True)
     assert log.lines() == ["4/10 in 00:02, 1.6/s, 0 failed, stopped"]
 
 
@@ -221,3 +235,47 @@ def test_a_missing_tqdm_or_a_bad_value_is_refused_at_the_call(name, monkeypatch)
     monkeypatch.setitem(sys.modules, "tqdm", None)
     with pytest.raises(ImportError, match=r'pip install "cuepool\[progress\]"'):
         FRONTS[name]([1], progress=True)
+
+
+BLOCKING_FRONTS = {
+    "map": lambda pool, items: pool.map(abs, items, progress=True),
+    "map_settled": lambda pool, items: pool.map_settled(abs, items, progress=True),
+    "each": lambda pool, items: list(pool.each(abs, items, progress=True)),
+    "stream": lambda _, items: blocking.stream(items).map_async(abs).to_list(progress=True),
+}
+
+
+@pytest.mark.parametrize("run", BLOCKING_FRONTS.values(), ids=BLOCKING_FRONTS)
+@pytest.mark.parametrize(("kind", "shown"), [(set, "20/20"), (list, "20/20"), (iter, "20 done")])
+def test_the_blocking_front_has_shown_its_last_line_when_it_returns(run, kind, shown, stderr):
+    log = stderr(Log)
+    with blocking.Pool(2) as pool:
+        assert len(run(pool, kind(range(20)))) == 20
+        assert log.lines()[-1].startswith(f"{shown} in ")
+
+
+ENDLESS = {
+    "async": "asyncio.run(cuepool.Pool(2).map(asyncio.sleep, [0] * 3 + [99] * 7, progress='jobs'))",
+    "blocking": "cuepool.blocking.Pool(2).map(asyncio.sleep, [0] * 3 + [99] * 7, progress='jobs')",
+}
+
+
+@pytest.mark.parametrize("code", ENDLESS.values(), ids=ENDLESS)
+def test_ctrl_c_in_a_real_terminal_leaves_a_finished_line(code):
+    screen, child_side = pty.openpty()
+    termios.tcsetwinsize(child_side, (24, 80))
+    command = [sys.executable, "-c", f"import asyncio, cuepool; {code}"]
+    with subprocess.Popen(command, stderr=child_side) as child, open(screen, "rb", 0) as output:
+        os.close(child_side)
+        try:
+            shown = b""
+            while b"3/10" not in shown:
+                shown += output.read(4096)
+            child.send_signal(signal.SIGINT)
+            while b"KeyboardInterrupt" not in shown:
+                shown += output.read(4096)
+        finally:
+            child.kill()
+    frames = shown.decode().split("\r\n")[0].split("\r")
+    assert re.fullmatch(r"jobs \|.+\| 3/10 in .+, 0 failed, stopped *", frames[-1])
+    assert max(map(len, frames)) + len("^C") == 80

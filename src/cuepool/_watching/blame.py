@@ -43,7 +43,7 @@ class Blame:
         self._engine = engine
         self._seconds = seconds
         self._waiting: OrderedDict[Job, None] = OrderedDict()
-        self._causes: Sequence[Cause] = ()  # they share the present moment equally
+        self._causes: Sequence[Cause] = (INPUT,)  # they share the present moment equally
         self._supply = INPUT
         self._unexplained = 0.0  # the part of the idle slots for which no job is waiting
         self._newcomer: Job | None = None
@@ -81,7 +81,7 @@ class Blame:
         self._unexplained = 0.0
         if engine.paused:
             self._causes = (PAUSED,)
-        elif begun * 2 < engine.running:
+        elif begun < engine.running:
             self._causes = (WORKERS,)
         elif engine.running >= engine.limit:
             self._causes = (SLOTS,)

@@ -60,4 +60,9 @@ WORKERS = Cause(
     "Tasks had a slot and waited for a worker or for the event loop. Use another executor=, or "
     "give it more cores. A higher concurrency= will not help.",
 )
+BUSY_LOOP = Cause(
+    "a busy event loop",
+    "The loop's thread was computing nearly all the time. Move the computing to "
+    'executor="process", or do more in each task. A higher concurrency= will not help.',
+)
 PAUSED = Cause("a pause", "The pool was paused. Call resume() sooner.")

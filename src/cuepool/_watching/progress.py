@@ -23,6 +23,13 @@ class _Tqdm(tqdm):  # type: ignore[misc]
         with suppress(OSError, ValueError):
             super().display(*args, **options)
 
+    @property
+    def format_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = super().format_dict
+        if fields["ncols"]:
+            fields["ncols"] -= 1  # an echoed ^C must fit, or it leaves a stale line behind
+        return fields
+
 
 class _Screen:
     """A terminal or a notebook: one line, drawn over and over."""
@@ -36,7 +43,10 @@ class _Screen:
     def show(self, done: int, total: int | None, text: str) -> None:
         layout = f"{{desc}}|{{bar}}| {text}" if total else f"{{desc}}{text}"
         if self._bar is None:
-            self._bar = _Tqdm(desc=self._label, total=total, bar_format=layout, dynamic_ncols=True)
+            # A notebook's widget would take its first label as HTML.
+            look = {} if _is_in_notebook() else {"desc": self._label, "dynamic_ncols": True}
+            self._bar = _Tqdm(total=total, bar_format=layout, **look)
+            self._bar.desc = self._label
         self._bar.n, self._bar.total, self._bar.bar_format = done, total, layout
         self._bar.refresh()
 
@@ -122,10 +132,12 @@ def _size_of(items: Any) -> int | None:
         return None
 
 
+def _is_in_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel")
+
+
 def _has_screen() -> bool:
-    if type(sys.stderr).__module__.startswith("ipykernel"):
-        return True
     try:
-        return sys.stderr.isatty()
+        return _is_in_notebook() or sys.stderr.isatty()
     except (AttributeError, ValueError):  # replaced, missing or closed
         return False

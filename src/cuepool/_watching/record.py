@@ -6,14 +6,13 @@ from collections import defaultdict
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from .causes import BLOCKED, KEY, SLOTS, Cause
+from .causes import BLOCKED, BUSY_LOOP, KEY, SLOTS, WORKERS, Cause
 from .outcome import OUTCOMES
 from .tallies import Durations, Leaders, Series
 
 LEVELS = ("running", "queued", "retrying", "concurrency")
 
-# Tasks seem slow, and slots full, while the input blocks the loop. Past this share it is the input.
-_MOSTLY_BLOCKED = 0.7
+_MOST_OF_THE_RUN = 0.7
 
 
 class Attempt(NamedTuple):
@@ -45,6 +44,7 @@ class Track:
         self.series = Series(LEVELS + OUTCOMES)
         self.held: defaultdict[Cause, float] = defaultdict(float)
         self.blocked = 0.0  # seconds that the loop spent on getting the next item
+        self.computing = 0.0  # seconds in which the loop's thread hardly rested
         self.slots = 0  # the most that were in use at once
         self._free_slots: list[int] = []
 
@@ -70,21 +70,25 @@ class Track:
         return sum(self.series.columns[level]) / self.seconds
 
     def causes(self) -> list[tuple[Cause, float]]:
-        """What held the run back for at least 1% of its time, largest share first."""
+        """What held the run back for at least 2% of its time, largest share first."""
         seconds = self.seconds
         if not seconds:
             return []
         shares = {cause: held / seconds for cause, held in self.held.items()}
         for key in self.keys.top(1):
             # No number of slots would get the run done sooner than its busiest key.
-            excess = shares.get(SLOTS, 0.0) - max(1 - key.amount / key.at_once / seconds, 0.0)
-            if excess > 0:
+            busy = min(key.amount / key.at_once / seconds, 1.0)
+            excess = shares.get(SLOTS, 0.0) - (1 - busy)
+            if busy > _MOST_OF_THE_RUN and excess > 0:
                 shares[SLOTS] -= excess
                 shares[KEY] = shares.get(KEY, 0.0) + excess
-        if (blocked := self.blocked / seconds) > _MOSTLY_BLOCKED:
+        if (blocked := self.blocked / seconds) > _MOST_OF_THE_RUN:
+            # Tasks only seem slow, and slots full, while the input blocks the loop.
             shares = {cause: share * (1 - blocked) for cause, share in shares.items()}
             shares[BLOCKED] = blocked
-        return sorted((it for it in shares.items() if it[1] >= 0.01), key=lambda it: -it[1])
+        elif self.computing / seconds > _MOST_OF_THE_RUN:
+            shares[BUSY_LOOP] = shares.pop(SLOTS, 0.0) + shares.pop(WORKERS, 0.0)
+        return sorted((it for it in shares.items() if it[1] >= 0.02), key=lambda it: -it[1])
 
 
 class Record(NamedTuple):

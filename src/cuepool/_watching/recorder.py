@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
+import time
 import weakref
 from collections import deque
 from typing import TYPE_CHECKING, TypeAlias
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from .._engine.engine import Engine
 
 _MOST_TRACKS = 8  # later pools share the last
+_LOAD_WINDOW = 0.05
 
 # The fields of an `Attempt` that are known when it starts.
 _Start: TypeAlias = tuple[int, int, str, str | None, int, float, float]
@@ -60,7 +62,9 @@ class Recorder(Observer):
         self._engine = engine
         self._origin: float | None = None
         self._now = 0.0
-        self._levels = (0, 0, 0, 0)
+        self._levels = (0, 0, 0, engine.concurrency)
+        self._levels_since = 0.0
+        self._load_mark = (0.0, 0.0)  # a time, and its thread's processor time then
         self._has_work = False
         self._in_step = False  # the loop has not been free since a job came or went
         self._starts: dict[Job, tuple[_Start, int]] = {}  # each with its key's limit
@@ -107,12 +111,15 @@ class Recorder(Observer):
             with self._lock:
                 self._advance(self._engine.loop.time())
                 self._look()
+                if self._now > self._load_mark[0] + _LOAD_WINDOW:
+                    self._measure_load()
 
     def catch_up(self) -> list[Attempt]:
         """Account for the time up to now, and return the attempts that are under way."""
         loop = self._engine.loop
         if self._has_work and loop.is_running():
             self._advance(loop.time())
+        self._book_levels()
         return [Attempt(*it, self._now, UNFINISHED, None) for it, _ in list(self._starts.values())]
 
     def _join(self, now: float) -> None:
@@ -120,7 +127,8 @@ class Recorder(Observer):
         if recording.origin is None:
             recording.origin = now
         self._origin = recording.origin
-        self._now = max(now - self._origin, 0.0)
+        self._now = self._levels_since = max(now - self._origin, 0.0)
+        self._load_mark = (self._now, time.thread_time())
         self._track = recording.next_track()
         self._blame = Blame(self._engine, self._track.held)
         recording.recorders.add(self)
@@ -133,11 +141,7 @@ class Recorder(Observer):
             if not self._has_work:
                 self._origin = loop_time - then  # another loop's clock can be behind
             return 0.0
-        track = self._track
         self._now = now
-        if now > track.end:
-            track.end = now
-        track.series.spread(then, now, self._levels)
         self._blame.charge(now - then)
         return now - then
 
@@ -145,8 +149,24 @@ class Recorder(Observer):
         engine = self._engine
         self._in_step = False
         self._has_work = engine.has_jobs or bool(engine.feeds)
-        self._levels = (engine.running, engine.queued, engine.retrying, engine.concurrency)
+        levels = (engine.running, engine.queued, engine.retrying, engine.concurrency)
+        if levels != self._levels or not self._has_work:
+            self._book_levels()
+            self._levels = levels
         self._blame.look(len(self._slots))
+
+    def _measure_load(self) -> None:
+        (since, before), used = self._load_mark, time.thread_time()
+        self._load_mark = (self._now, used)
+        # Well above 1, the loop's clock is not the real one.
+        if 0.85 < (used - before) / (self._now - since) < 1.1:
+            self._track.computing += self._now - since
+
+    def _book_levels(self) -> None:
+        track = self._track
+        track.series.spread(self._levels_since, self._now, self._levels)
+        track.end = max(track.end, self._now)
+        self._levels_since = self._now
 
     def _conclude(self, job: Job, outcome: str, error: str | None) -> None:
         track, now = self._track, self._engine.loop.time()

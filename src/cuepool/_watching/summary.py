@@ -22,8 +22,8 @@ def summarise(record: Record) -> str:
         sections.append("\n".join(lines))
     if record.dropped:
         sections.append(
-            f"Detail was dropped for the first {counted(record.dropped, 'attempt')}, which the "
-            "figures still include.\nRaise max_attempts= to keep more in a saved trace."
+            f"Detail was dropped for the first {counted(record.dropped, 'attempt')}.\n"
+            "The figures still include them. Raise max_attempts= to keep more in a trace."
         )
     return "\n\n".join(sections) or "No task was submitted."
 
@@ -48,13 +48,12 @@ def verdict(track: Track) -> str:
     return f"Held back by {shares}"
 
 
-def busiest_keys(track: Track) -> str:
-    keys = [
-        f"{shortened(plain(key.name), _LONGEST_KEY)} "
-        f"({duration(key.amount)}, {counted(key.count, 'attempt')})"
-        for key in track.keys.top(3)
-    ]
-    return ", ".join(keys)
+def _busiest_keys(track: Track) -> Iterator[str]:
+    for key in track.keys.top(3):
+        name = shortened(plain(key.name), _LONGEST_KEY)
+        yield f"{name} ({duration(key.amount)}, {counted(key.count, 'attempt')})"
+    if not track.keys.is_exact:
+        yield "(these may be low, as rare keys were dropped)"
 
 
 def _figures(track: Track) -> Iterator[str]:
@@ -67,9 +66,8 @@ def _figures(track: Track) -> Iterator[str]:
             f"Slot use:      {used / (slots or 1):.0%} "
             f"({used:,.1f} of {round(slots, 1):,g} on average, {track.slots:,} at most)"
         )
-    if keys := busiest_keys(track):
-        note = "" if track.keys.is_exact else "; at least, as rare keys were dropped"
-        yield f"Busiest keys:  {keys}{note}"
+    for place, key in enumerate(_busiest_keys(track)):
+        yield f"{'' if place else 'Busiest keys:':15}{key}"
     if errors := track.errors.top(5):
         yield "Errors:        " + ", ".join(f"{it.count:,} {plain(it.name)}" for it in errors)
 
@@ -78,7 +76,7 @@ def _diagnosis(track: Track) -> Iterator[str]:
     yield verdict(track)
     for place, (cause, share) in enumerate(track.causes()):
         if place == 0 or share >= _WORTH_ADVICE:
-            yield textwrap.fill(cause.advice, 88, initial_indent="- ", subsequent_indent="  ")
+            yield textwrap.fill(cause.advice, 78, initial_indent="- ", subsequent_indent="  ")
 
 
 def _percentiles(durations: Durations) -> str:
