@@ -230,6 +230,14 @@ async def test_a_fatal_error_before_a_window_does_not_wait_for_it(kind, where):
 
 
 @each_terminal
+async def test_a_fatal_error_before_a_full_window_does_not_wait_for_room(consume):
+    work = Work(FOREVER)
+    values = stream(range(2)).map(as_async(raising(FatalError(), 1), 2)).batch(9, max_wait=1)
+    await until_error(values.map(len).map_async(work), FatalError, consume)
+    assert work.starts == [(1, 3)] and work.cancels == [(1, 4)]
+
+
+@each_terminal
 @each_source_kind
 @pytest.mark.parametrize("stage", [0, 1])
 async def test_a_signal_that_is_already_aborted_starts_and_reads_nothing(stage, kind, consume):

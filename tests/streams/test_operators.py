@@ -302,8 +302,9 @@ async def test_merge_of_nothing_is_empty():
 
 
 async def test_sources_that_are_always_ready_take_turns():
-    values = await merge(itertools.repeat("a"), itertools.repeat("b")).take(1000).to_list()
-    assert 400 < values.count("a") < 600
+    sources = itertools.repeat("a"), stream(itertools.repeat("B")).map(str.lower)
+    values = await merge(*sources).take(50_000).to_list()
+    assert 20_000 < values.count("a") < 30_000
 
 
 async def test_an_endless_ready_source_does_not_starve_an_async_one():

@@ -7,7 +7,7 @@ from asyncio import sleep
 
 import pytest
 
-from cuepool import Retry, stream
+from cuepool import Retry, merge, stream
 
 from ..loops import now, turns
 from .probes import (
@@ -213,6 +213,7 @@ async def test_a_slow_consumer_causes_no_timeout():
 
 ENDLESS = {
     "bare": lambda: stream(itertools.count()),
+    "merge": lambda: merge(itertools.count(), itertools.count()).filter(lambda n: False),
     "filter": lambda: stream(itertools.count()).filter(lambda n: False),
     "flat_map": lambda: stream([0]).flat_map(lambda n: itertools.count()),
     "empty flat_map": lambda: stream(itertools.count()).flat_map(lambda n: ()),

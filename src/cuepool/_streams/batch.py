@@ -15,7 +15,7 @@ class Batch(Stage):
     def __init__(
         self, size: int, max_wait: float | None, open_upstream: Opener, scope: Scope
     ) -> None:
-        super().__init__(open_upstream(scope._replace(windowed=False)), scope)
+        super().__init__(open_upstream(scope._replace(yields=False)), scope)
         self._size = size
         self._max_wait = max_wait
         self._values: list[Any] = []

@@ -9,11 +9,13 @@ from typing import Any
 
 from .._fronts.call import Call
 from .._fronts.sources import AsyncSource, Reader
-from .._values.errors import PoolCancelledError, chained
+from .._values.errors import FatalError, PoolCancelledError, chained
 
 
 class Errand(AsyncSource):
     """Awaits one thing after another, in one task."""
+
+    met_fatal_error = False
 
     def __init__(self, call: Call, reader: Reader) -> None:
         super().__init__(call, self)
@@ -35,6 +37,7 @@ class Errand(AsyncSource):
         try:
             return await awaitable, None
         except Exception as error:
+            self.met_fatal_error = isinstance(error, FatalError)
             return None, error
         except asyncio.CancelledError as cancel:
             task = asyncio.current_task()

@@ -67,7 +67,7 @@ class MapAsync(Outlet):
             or settings.on_fail
             or (terms.retry and calls_user_code(terms.retry))
         )
-        upstream = open_upstream(Scope(scope.call, tracked, scope.handled, windowed=True))
+        upstream = open_upstream(Scope(scope.call, tracked, scope.handled, yields=True))
         super().__init__(scope.call, engine, terms, recipe, upstream)
         self.buffer = recipe.buffer or calls
         self.tracked = tracked

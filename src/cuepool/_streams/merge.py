@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from .._fronts.sources import END, WAIT, Reader, Source
+from .._engine.turn import Turn
+from .._fronts.sources import END, WAIT, Gap, Reader, Source
 from .._values.errors import FatalError
 
 
@@ -29,7 +30,9 @@ class _Branch:
 class Merge(Source):
     """Sources take turns, and one that had to wait rejoins when its value arrives."""
 
-    def __init__(self, sources: list[Source]) -> None:
+    def __init__(self, sources: list[Source], loop_turn: Turn) -> None:
+        self._loop_turn = loop_turn
+        self._resting = False
         self._branches = [_Branch(self, source) for source in sources]
         self.turns = deque(self._branches)
         self._left = len(sources)
@@ -42,6 +45,9 @@ class Merge(Source):
 
     def pull(self) -> Any:
         while self.turns:
+            if self._loop_turn.is_over():
+                # If each source yielded for itself, the first to wake would use up every turn.
+                return self._rest()
             branch = self.turns.popleft()
             branch.in_turn = False
             if branch.ended:
@@ -69,6 +75,16 @@ class Merge(Source):
             finally:
                 self._error = None
         return END
+
+    def _rest(self) -> Gap:
+        if not self._resting:
+            self._resting = True
+            self._loop_turn.loop.call_soon(self._go_on)
+        return WAIT
+
+    def _go_on(self) -> None:
+        self._resting = False
+        self.reader.wake()
 
     def _rejoin(self, branch: _Branch) -> None:
         if not branch.in_turn:

@@ -15,7 +15,7 @@ class Scope(NamedTuple):
     call: Call
     tracked: bool = False  # a later stage looks at record contexts, so they have to exist
     handled: bool = False  # a later `errors` may deal with a record error
-    windowed: bool = False  # the next stage is a `map_async`, which yields to the loop itself
+    yields: bool = False  # the next stage, a `map_async` or a merge, yields to the loop itself
 
 
 Opener: TypeAlias = Callable[[Scope], Source]

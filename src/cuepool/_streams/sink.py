@@ -22,7 +22,7 @@ class Sink:
         self._call = call
         self._keep = keep
         self._context = copy_context()
-        self._done = self._pulling = self._woken = False
+        self._done = False
         self._error: BaseException | None = None
 
     async def run(self) -> None:
@@ -50,18 +50,13 @@ class Sink:
         return _APPETITE
 
     def wake(self) -> None:
-        if self._pulling:
-            self._woken = True
-        elif not (self._done or self._call.closed):
-            self._pulling = True
+        if not (self._done or self._call.closed):
             try:
                 self._context.run(self._pull)
             except BaseException as error:
                 self._context.run(self._finish, error)
                 if isinstance(error, KeyboardInterrupt | SystemExit):
                     raise
-            finally:
-                self._pulling = False
 
     def _pull(self) -> None:
         call, keep = self._call, self._keep
@@ -72,13 +67,9 @@ class Sink:
                 self.count += 1
                 if keep is not None:
                     keep(value)
-            elif value is not WAIT:
-                if not call.halted:
-                    self._finish(None if value is END else value.take_error())
-                return
-            elif self._woken:
-                self._woken = False
             else:
+                if not (value is WAIT or call.halted):
+                    self._finish(None if value is END else value.take_error())
                 return
 
     def _finish(self, error: BaseException | None) -> None:

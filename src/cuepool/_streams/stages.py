@@ -42,7 +42,7 @@ class Head(Stage):
 
     def __init__(self, items: Any, scope: Scope) -> None:
         super().__init__(open_source(scope.call, items), scope)
-        self._yields = type(self.upstream) is SyncSource and not scope.windowed
+        self._yields = type(self.upstream) is SyncSource and not scope.yields
         self._turn = scope.call.turn
 
     def connect(self, reader: Reader) -> None:
@@ -61,14 +61,14 @@ class Head(Stage):
 
 
 def open_head(items: Any, scope: Scope) -> Source:
-    if scope.windowed and not scope.tracked:
+    if scope.yields and not scope.tracked:
         return open_source(scope.call, items)
     return Head(items, scope)
 
 
 class Take(Stage):
     def __init__(self, count: int, open_upstream: Opener, scope: Scope) -> None:
-        super().__init__(open_upstream(scope._replace(windowed=False)), scope)
+        super().__init__(open_upstream(scope._replace(yields=False)), scope)
         self._left = count
 
     def room(self) -> float:
@@ -89,7 +89,7 @@ class Take(Stage):
 
 class TakeUntil(Stage):
     def __init__(self, until: AbortSignal, open_upstream: Opener, scope: Scope) -> None:
-        super().__init__(open_upstream(scope._replace(windowed=False)), scope)
+        super().__init__(open_upstream(scope._replace(yields=False)), scope)
         self._until = until
         self._closed = False
 

@@ -93,6 +93,18 @@ class Step(Stage):
             if output is not NOTHING:
                 return output
 
+    def wake(self) -> None:
+        errand, call = self._errand, self.call
+        if errand is None or not (errand.met_fatal_error and call.groups) or self.closed:
+            self.reader.wake()
+            return
+        # A full window would not pull, and its calls would run on.
+        try:
+            self._collect()
+        except FatalError as error:
+            call.doom(error)
+            call.stop(error)
+
     def describe_failure(self, gap: Gap) -> Failure:
         raise NotImplementedError
 

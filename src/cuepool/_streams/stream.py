@@ -103,7 +103,7 @@ def merge(*sources: Items[T]) -> Stream[T]:
     openers = [_opener_of("each source", source) for source in sources]
 
     def open(scope: Scope) -> Source:
-        return Merge([opener(scope._replace(windowed=False)) for opener in openers])
+        return Merge([opener(scope._replace(yields=True)) for opener in openers], scope.call.turn)
 
     return Stream(open, Claim())
 
