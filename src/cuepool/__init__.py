@@ -14,6 +14,7 @@ from ._fronts.signatures import (
     RetryOption,
     TaskFunction,
     TaskOptions,
+    UnaryTaskFunction,
 )
 from ._fronts.tasks import TaskHandle
 from ._values.checks import Cost, Duration, TaskKey
@@ -104,6 +105,7 @@ __all__ = [
     "TaskStatus",
     "TaskSuccessEvent",
     "Timeline",
+    "UnaryTaskFunction",
     "http_overload",
     "merge",
     "pipeline",

@@ -29,6 +29,7 @@ class Crew(Turn):
     """
 
     __slots__ = (
+        "_assigned",
         "_engine",
         "_gave_time",
         "_reusing",
@@ -48,7 +49,8 @@ class Crew(Turn):
         self._engine = engine
         self.ready: deque[Job] = deque()
         self.workers: dict[asyncio.Task[Any] | None, Worker] = {}
-        self.coming = 0  # workers that have not had their first step
+        self.coming = 0  # workers that have yet to look at `ready`
+        self._assigned = 0  # workers that were each given one job, and have yet to start it
         self.counts_when_new: tuple[int, int] | None = None
         self.overran = False  # a worker used up this turn without suspending
         self.leaving: asyncio.Task[Any] | None = None  # the lookout, once relieved
@@ -97,11 +99,19 @@ class Crew(Turn):
                 jobs = deque([job])
                 worker = Worker()
                 worker.engine, worker.job = self._engine, job
-                self.coming += 1
-                worker.start_single_use(_after_creation(worker, jobs), self.loop, job.context)
+                self._assigned += 1
+                worker.start_single_use(self._do_one_job(worker, jobs), self.loop, job.context)
                 self.workers[worker.task] = worker
                 self.watch_for_loss(worker, jobs)
         self.expect_work()
+
+    async def _do_one_job(self, worker: Worker, jobs: deque[Job]) -> None:
+        if not hasattr(worker, "task"):
+            # An eager task factory: user code must not run inside the submitting call.
+            await asyncio.sleep(0)
+        self._assigned -= 1
+        self.coming += 1
+        await worker.work(jobs)
 
     def expect_work(self) -> None:
         """Call this after adding to `ready`, unless a worker or `hire` is about to look."""
@@ -117,7 +127,7 @@ class Crew(Turn):
         """Whether the engine is idle, yet tasks of its own are about to end."""
         if self.leaving is not None and self.leaving.done():
             self.leaving = None
-        return bool(self.coming or self.leaving) and not self._engine.has_jobs
+        return bool(self.coming or self._assigned or self.leaving) and not self._engine.has_jobs
 
     async def wind_down(self) -> None:
         while self.is_winding_down():
@@ -133,7 +143,7 @@ class Crew(Turn):
     def close_turn(self) -> None:
         self.turn_ends = 0.0
         overran, self.overran = self.overran, False
-        short = len(self.ready) - (self.coming if self._reusing else 0)
+        short = len(self.ready) - self.coming
         gave_time, self._gave_time = self._gave_time, False
         if short <= 0:
             self._was_short = False
@@ -167,7 +177,8 @@ class Crew(Turn):
         def check(task: asyncio.Task[None]) -> None:
             if not worker.has_started:
                 worker.has_started = True
-                self.coming -= 1
+                self.coming -= jobs is self.ready
+                self._assigned -= jobs is not self.ready
                 if jobs:
                     self._engine.cancel([jobs.popleft()], None)
                 self.retire(worker)
@@ -188,10 +199,3 @@ class Crew(Turn):
                 RuntimeWarning,
                 stacklevel=1,
             )
-
-
-async def _after_creation(worker: Worker, jobs: deque[Job]) -> None:
-    if not hasattr(worker, "task"):
-        # An eager task factory: user code must not run inside the submitting call.
-        await asyncio.sleep(0)
-    await worker.work(jobs)

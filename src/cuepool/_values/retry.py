@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from . import checks
 from .callables import accepts, asks_for, require_call
@@ -29,8 +29,14 @@ class RetryContext:
     context: Any
 
 
+class _PredicateWithKeyword(Protocol):
+    def __call__(self, error: Any, /, *, ctx: RetryContext) -> object: ...
+
+
 RetryBackoff: TypeAlias = Callable[[RetryContext], Duration | Awaitable[Duration]]
-RetryPredicate: TypeAlias = Callable[[Any], object] | Callable[[Any, RetryContext], object]
+RetryPredicate: TypeAlias = (
+    Callable[[Any], object] | Callable[[Any, RetryContext], object] | _PredicateWithKeyword
+)
 _ErrorTypes: TypeAlias = type[BaseException] | tuple[type[BaseException], ...]
 
 

@@ -1,0 +1,400 @@
+"""The pool's methods that take work."""
+
+from __future__ import annotations
+
+from asyncio import _get_running_loop
+from collections.abc import Awaitable, Callable, Coroutine
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+
+from .._engine.engine import Engine
+from .._engine.group import Terms
+from .._values import checks
+from .._values.checks import Cost, Duration, TaskKey
+from .._values.context import TaskContext
+from .._values.outcomes import Fulfilled, Settled
+from .._values.signal import AbortSignal
+from .collections import Each, Order, run_map
+from .options import (
+    check_progress,
+    check_recipe,
+    check_terms,
+    refuse_swapped,
+)
+from .signatures import (
+    Args,
+    ExecutorOption,
+    ItemFunction,
+    Items,
+    MapOptions,
+    RetryOption,
+    TaskFunction,
+    TaskOptions,
+    UnaryTaskFunction,
+)
+from .tasks import Labels, TaskHandle, Tasks, run_task
+
+if TYPE_CHECKING:
+    pass
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_NORMAL = 0  # the default priority
+
+
+class Submitting:
+    _engine: Engine
+    _terms: Terms
+    _last_options: tuple[Any, ...]  # those of the last `add`, and their group
+
+    @overload
+    def add(
+        self, fn: Callable[[*Args], Awaitable[R]], *args: *Args, **options: Unpack[TaskOptions]
+    ) -> TaskHandle[R]: ...
+    @overload
+    def add(
+        self,
+        fn: Callable[[*Args, TaskContext], Awaitable[R]],
+        *args: *Args,
+        **options: Unpack[TaskOptions],
+    ) -> TaskHandle[R]: ...
+    @overload
+    def add(
+        self, fn: UnaryTaskFunction[T, Awaitable[R]], arg: T, /, **options: Unpack[TaskOptions]
+    ) -> TaskHandle[R]: ...
+    @overload
+    def add(
+        self, fn: TaskFunction[*Args, Awaitable[R]], *args: *Args, **options: Unpack[TaskOptions]
+    ) -> TaskHandle[R]: ...
+    @overload
+    def add(
+        self, fn: Callable[[*Args], R], *args: *Args, **options: Unpack[TaskOptions]
+    ) -> TaskHandle[R]: ...
+    @overload
+    def add(
+        self, fn: Callable[[*Args, TaskContext], R], *args: *Args, **options: Unpack[TaskOptions]
+    ) -> TaskHandle[R]: ...
+    @overload
+    def add(
+        self, fn: UnaryTaskFunction[T, R], arg: T, /, **options: Unpack[TaskOptions]
+    ) -> TaskHandle[R]: ...
+    @overload
+    def add(
+        self, fn: TaskFunction[*Args, R], *args: *Args, **options: Unpack[TaskOptions]
+    ) -> TaskHandle[R]: ...
+    def add(  # type: ignore[misc]
+        self,
+        fn: Any,
+        *args: Any,
+        key: TaskKey = None,
+        signal: AbortSignal | None = None,
+        timeout: Duration | EllipsisType | None = ...,
+        retry: RetryOption | EllipsisType = ...,
+        id: str | None = None,
+        cost: Cost | None = None,
+        priority: int = 0,
+        executor: ExecutorOption | EllipsisType = ...,
+    ) -> TaskHandle[Any]:
+        """Submit `fn(*args)` and return its handle. Nothing of `fn` runs inside this call."""
+        if not callable(fn):
+            checks.function("fn", fn)
+        last = self._last_options
+        if timeout is last[0] and retry is last[1] and executor is last[2] and signal is last[3]:
+            tasks = last[4]
+        else:
+            tasks = Tasks(self._engine, self._terms_for(timeout, retry, executor, signal))
+            self._last_options = (timeout, retry, executor, signal, tasks)
+        labels = _check_labels(key, id, cost, priority)
+        loop = _get_running_loop()
+        if loop is not self._engine.loop or loop is None:
+            self._engine.bind()
+        handle: TaskHandle[Any] = TaskHandle()
+        handle._job = tasks.submit(fn, args, labels)
+        return handle
+
+    @overload
+    def run(
+        self, fn: Callable[[*Args], Awaitable[R]], *args: *Args, **options: Unpack[TaskOptions]
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def run(
+        self,
+        fn: Callable[[*Args, TaskContext], Awaitable[R]],
+        *args: *Args,
+        **options: Unpack[TaskOptions],
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def run(
+        self, fn: UnaryTaskFunction[T, Awaitable[R]], arg: T, /, **options: Unpack[TaskOptions]
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def run(
+        self, fn: TaskFunction[*Args, Awaitable[R]], *args: *Args, **options: Unpack[TaskOptions]
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def run(
+        self, fn: Callable[[*Args], R], *args: *Args, **options: Unpack[TaskOptions]
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def run(
+        self, fn: Callable[[*Args, TaskContext], R], *args: *Args, **options: Unpack[TaskOptions]
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def run(
+        self, fn: UnaryTaskFunction[T, R], arg: T, /, **options: Unpack[TaskOptions]
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def run(
+        self, fn: TaskFunction[*Args, R], *args: *Args, **options: Unpack[TaskOptions]
+    ) -> Coroutine[Any, Any, R]: ...
+    def run(  # type: ignore[misc]
+        self,
+        fn: Any,
+        *args: Any,
+        key: TaskKey = None,
+        signal: AbortSignal | None = None,
+        timeout: Duration | EllipsisType | None = ...,
+        retry: RetryOption | EllipsisType = ...,
+        id: str | None = None,
+        cost: Cost | None = None,
+        priority: int = 0,
+        executor: ExecutorOption | EllipsisType = ...,
+    ) -> Coroutine[Any, Any, Any]:
+        """Run `fn(*args)` and return its result. Cancelling the caller cancels the task."""
+        if not callable(fn):
+            checks.function("fn", fn)
+        terms = self._terms_for(timeout, retry, executor, signal)
+        return run_task(self._engine, terms, fn, args, _check_labels(key, id, cost, priority))
+
+    @overload
+    def map(
+        self,
+        fn: Callable[[T], Awaitable[R]],
+        items: Items[T],
+        **options: Unpack[MapOptions[T]],
+    ) -> Coroutine[Any, Any, list[R]]: ...
+    @overload
+    def map(
+        self,
+        fn: ItemFunction[T, Awaitable[R]],
+        items: Items[T],
+        **options: Unpack[MapOptions[T]],
+    ) -> Coroutine[Any, Any, list[R]]: ...
+    @overload
+    def map(
+        self,
+        fn: Callable[[T], R],
+        items: Items[T],
+        **options: Unpack[MapOptions[T]],
+    ) -> Coroutine[Any, Any, list[R]]: ...
+    @overload
+    def map(
+        self,
+        fn: ItemFunction[T, R],
+        items: Items[T],
+        **options: Unpack[MapOptions[T]],
+    ) -> Coroutine[Any, Any, list[R]]: ...
+    def map(
+        self,
+        fn: Any,
+        items: Any,
+        *,
+        key: Callable[..., TaskKey] | None = None,
+        signal: AbortSignal | None = None,
+        timeout: Duration | EllipsisType | None = ...,
+        retry: RetryOption | EllipsisType = ...,
+        buffer: int | None = None,
+        cost: Callable[[Any], Cost] | None = None,
+        priority: Callable[[Any], int] | None = None,
+        executor: ExecutorOption | EllipsisType = ...,
+        progress: bool | str = False,
+    ) -> Coroutine[Any, Any, list[Any]]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+        terms = self._terms_for(timeout, retry, executor, signal)
+        order = self._order("map", fn, items, terms, key, buffer, cost, priority, progress)
+        order.settled = False
+        return run_map(order)
+
+    @overload
+    def map_settled(
+        self,
+        fn: Callable[[T], Awaitable[R]],
+        items: Items[T],
+        **options: Unpack[MapOptions[T]],
+    ) -> Coroutine[Any, Any, list[Settled[T, R]]]: ...
+    @overload
+    def map_settled(
+        self,
+        fn: ItemFunction[T, Awaitable[R]],
+        items: Items[T],
+        **options: Unpack[MapOptions[T]],
+    ) -> Coroutine[Any, Any, list[Settled[T, R]]]: ...
+    @overload
+    def map_settled(
+        self,
+        fn: Callable[[T], R],
+        items: Items[T],
+        **options: Unpack[MapOptions[T]],
+    ) -> Coroutine[Any, Any, list[Settled[T, R]]]: ...
+    @overload
+    def map_settled(
+        self,
+        fn: ItemFunction[T, R],
+        items: Items[T],
+        **options: Unpack[MapOptions[T]],
+    ) -> Coroutine[Any, Any, list[Settled[T, R]]]: ...
+    def map_settled(
+        self,
+        fn: Any,
+        items: Any,
+        *,
+        key: Callable[..., TaskKey] | None = None,
+        signal: AbortSignal | None = None,
+        timeout: Duration | EllipsisType | None = ...,
+        retry: RetryOption | EllipsisType = ...,
+        buffer: int | None = None,
+        cost: Callable[[Any], Cost] | None = None,
+        priority: Callable[[Any], int] | None = None,
+        executor: ExecutorOption | EllipsisType = ...,
+        progress: bool | str = False,
+    ) -> Coroutine[Any, Any, list[Any]]:
+        """Return a record of how every item ended, in input order."""
+        terms = self._terms_for(timeout, retry, executor, signal)
+        order = self._order("map_settled", fn, items, terms, key, buffer, cost, priority, progress)
+        order.settled = True
+        return run_map(order)
+
+    @overload
+    def each(
+        self,
+        fn: Callable[[T], Awaitable[R]],
+        items: Items[T],
+        *,
+        settled: Literal[False] = False,
+        **options: Unpack[MapOptions[T]],
+    ) -> Each[Fulfilled[T, R]]: ...
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[T, Awaitable[R]],
+        items: Items[T],
+        *,
+        settled: Literal[False] = False,
+        **options: Unpack[MapOptions[T]],
+    ) -> Each[Fulfilled[T, R]]: ...
+    @overload
+    def each(
+        self,
+        fn: Callable[[T], R],
+        items: Items[T],
+        *,
+        settled: Literal[False] = False,
+        **options: Unpack[MapOptions[T]],
+    ) -> Each[Fulfilled[T, R]]: ...
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[T, R],
+        items: Items[T],
+        *,
+        settled: Literal[False] = False,
+        **options: Unpack[MapOptions[T]],
+    ) -> Each[Fulfilled[T, R]]: ...
+    @overload
+    def each(
+        self,
+        fn: Callable[[T], Awaitable[R]],
+        items: Items[T],
+        *,
+        settled: bool,
+        **options: Unpack[MapOptions[T]],
+    ) -> Each[Settled[T, R]]: ...
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[T, Awaitable[R]],
+        items: Items[T],
+        *,
+        settled: bool,
+        **options: Unpack[MapOptions[T]],
+    ) -> Each[Settled[T, R]]: ...
+    @overload
+    def each(
+        self,
+        fn: Callable[[T], R],
+        items: Items[T],
+        *,
+        settled: bool,
+        **options: Unpack[MapOptions[T]],
+    ) -> Each[Settled[T, R]]: ...
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[T, R],
+        items: Items[T],
+        *,
+        settled: bool,
+        **options: Unpack[MapOptions[T]],
+    ) -> Each[Settled[T, R]]: ...
+    def each(
+        self,
+        fn: Any,
+        items: Any,
+        *,
+        settled: bool = False,
+        key: Callable[..., TaskKey] | None = None,
+        signal: AbortSignal | None = None,
+        timeout: Duration | EllipsisType | None = ...,
+        retry: RetryOption | EllipsisType = ...,
+        buffer: int | None = None,
+        cost: Callable[[Any], Cost] | None = None,
+        priority: Callable[[Any], int] | None = None,
+        executor: ExecutorOption | EllipsisType = ...,
+        progress: bool | str = False,
+    ) -> Each[Any]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+        terms = self._terms_for(timeout, retry, executor, signal)
+        order = self._order("each", fn, items, terms, key, buffer, cost, priority, progress)
+        order.settled = checks.flag("settled", settled)
+        return Each(order)
+
+    def _order(
+        self,
+        method: str,
+        fn: Any,
+        items: Any,
+        terms: Terms,
+        key: Any,
+        buffer: Any,
+        cost: Any,
+        priority: Any,
+        progress: Any,
+    ) -> Order:
+        if not callable(fn):
+            refuse_swapped(method, fn, items)
+        order = Order()
+        order.engine = self._engine
+        order.terms = terms
+        order.recipe = check_recipe(fn, key, buffer, cost, priority)
+        order.items = items if hasattr(type(items), "__iter__") else checks.items("items", items)
+        order.progress = progress is not False and check_progress(progress)
+        return order
+
+    def _terms_for(self, timeout: Any, retry: Any, executor: Any, signal: Any) -> Terms:
+        if timeout is retry is executor is ... and signal is None:
+            return self._terms
+        return check_terms(self._engine, self._terms, timeout, retry, executor, signal)
+
+
+def _check_labels(key: Any, id: Any, cost: Any, priority: Any) -> Labels | None:
+    if key is id is cost is None and priority is _NORMAL:
+        return None
+    if id is not None and not isinstance(id, str):
+        raise checks.invalid("id", "a str", id)
+    return (
+        None if key is None else checks.key(key),
+        id,
+        None if cost is None else checks.cost(cost),
+        0 if priority is _NORMAL else checks.integer("priority", priority),
+    )
