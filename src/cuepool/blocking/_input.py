@@ -11,6 +11,7 @@ from .._fronts.call import Call
 from .._fronts.sources import END, WAIT, Input, Reader, Source, SyncSource
 from .._values import checks
 from .._values.errors import raisable
+from ._bell import Bell
 from ._desk import Desk, current_desk
 
 
@@ -64,12 +65,12 @@ class _CallerSource(Source):
         self._allowed: float = 0
         self._closed = False
         self._reading = False  # a chore is posted or under way, as far as the loop knows
-        self._announced = False  # the loop is about to look at what is in hand
 
     # On the loop
 
     def connect(self, reader: Reader) -> None:
         self._reader = reader
+        self._bell = Bell(self._loop, partial(_wake, self._call, reader))
 
     def pull(self) -> Any:
         if self._in_hand:
@@ -86,6 +87,8 @@ class _CallerSource(Source):
         self._allowed = self._pulled + max(self._reader.room(), 1)
         if not self._reading:
             self._reading = True
+            if self._allowed > self._pulled + 1:
+                self._bell.expect_burst()
             self._desk.post(self._read_on)
         return WAIT
 
@@ -94,12 +97,9 @@ class _CallerSource(Source):
             self._closed = True
             self._desk.post(partial(self._input.close, reason))
 
-    def _hear(self, paused: bool) -> None:
-        self._announced = False
-        if paused:
-            self._reading = False
-        if not self._call.closed:
-            self._reader.wake()
+    def _hear_pause(self) -> None:
+        self._reading = False
+        self._bell.answer()
 
     # On the calling thread
 
@@ -113,12 +113,14 @@ class _CallerSource(Source):
                 self._in_hand.append(item)
                 if item is END or self._read >= self._allowed or self._desk.has_chores:
                     break
-                if not self._announced:
-                    # The next item may be long in coming.
-                    self._announced = True
-                    self._loop.call_soon_threadsafe(self._hear, False)
+                self._bell.ring()  # the next item may be long in coming
         except Exception as error:
             self._error = raisable(error)
             self._in_hand.append(END)
         finally:
-            self._loop.call_soon_threadsafe(self._hear, True)
+            self._loop.call_soon_threadsafe(self._hear_pause)
+
+
+def _wake(call: Call, reader: Reader) -> None:
+    if not call.closed:
+        reader.wake()

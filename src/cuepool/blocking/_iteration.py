@@ -14,6 +14,8 @@ from .._engine.engine import Engine
 from .._engine.job import SUCCEEDED
 from .._fronts.outlet import Consumable, Outlet, Results
 from .._values.outcomes import Fulfilled
+from ._background import background
+from ._bell import Bell
 from ._desk import Desk
 
 T_co = TypeVar("T_co", covariant=True)
@@ -32,7 +34,7 @@ class _Handover:
         self._as_records = as_records
         self._values: deque[Any] = deque()
         self._shown = self._taken = 0  # previews
-        self._announced = False
+        self._bell = Bell(background.loop, self._take_shown)
 
     def __iter__(self) -> Generator[Any, None, None]:
         values, desk = self._values, self._desk
@@ -46,9 +48,7 @@ class _Handover:
                     if call.halted:
                         break
                     self._shown += 1
-                    if not self._announced:
-                        self._announced = True
-                        call.loop.call_soon_threadsafe(self._take_shown)
+                    self._bell.ring()
                     yield values.popleft()
         except KeyboardInterrupt as interrupt:
             desk.heed(interrupt)
@@ -62,7 +62,7 @@ class _Handover:
                 desk.catch_up()
 
     async def _fetch(self) -> bool:
-        self._take_shown()
+        self._bell.answer()
         self._values.clear()
         try:
             self._values.append(await anext(self._results))
@@ -76,10 +76,11 @@ class _Handover:
             self._values.append(
                 Fulfilled(job.index, job.item, value) if self._as_records else value
             )
+        if len(self._values) > 1:
+            self._bell.expect_burst()
         return True
 
     def _take_shown(self) -> None:
-        self._announced = False
         call = self._results._call
         while self._taken < self._shown:
             self._taken += 1
