@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from math import inf
 from typing import Any, TypeGuard, assert_type
 
-from cuepool import AbortSignal, Failure, Pipeline, Pool, Stream, merge, pipeline, stream
+from cuepool import AbortSignal, Pipeline, Pool, Stream, merge, pipeline, stream
 
 from . import functions as f
 from .functions import URLS, Response
@@ -78,7 +78,7 @@ def the_rest_keep_the_type(urls: Stream[str], signal: AbortSignal) -> None:
     assert_type(urls.tap(print).tap(f.fetch).tap(f.fetch_record), Stream[str])
     assert_type(urls.with_context(find_tenant), Stream[str])
     assert_type(urls.with_context(lambda url: {"size": len(url)}), Stream[str])
-    assert_type(urls.errors(lambda failure: assert_type(failure, Failure)), Stream[str])
+    assert_type(urls.errors(lambda failure: failure.push("a")), Stream[str])
     assert_type(urls.errors(lambda failure, ctx: ctx.input), Stream[str])
     assert_type(urls.take(1).take_until(signal), Stream[str])
 
@@ -122,6 +122,7 @@ def wrong_calls_are_rejected(numbers: Stream[int], download: Pipeline[str, Respo
     stream(URLS).flat_map(f.read)  # type: ignore[arg-type]
     stream(URLS).with_context(f.read)  # type: ignore[arg-type]
     numbers.errors(f.read)  # type: ignore[arg-type]
+    numbers.errors(lambda failure: failure.skip())  # type: ignore[attr-defined]
     numbers.batch(2).map(f.read)  # type: ignore[arg-type]
     numbers.take_until(1)  # type: ignore[arg-type]
     numbers.through(download)  # type: ignore[arg-type]
