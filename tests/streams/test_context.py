@@ -235,6 +235,21 @@ async def test_stopping_an_earlier_stage_does_not_abort_the_records_that_got_thr
     assert await values.map_async(look).to_list() == [False]
 
 
+async def test_the_context_of_a_failure_has_the_signal_of_its_handlers_stage():
+    seen = []
+
+    async def handler(failure):
+        try:
+            await sleep(FOREVER)
+        finally:
+            seen.append(failure.context.signal.aborted)
+
+    stop = AbortSignal()
+    at(1, stop.abort)
+    await stream("x").map_async(int).errors(handler).take_until(stop).drain()
+    assert seen == [True]
+
+
 async def test_a_normal_end_aborts_no_signal():
     values = stream([0]).map(lambda _, ctx: [ctx.signal])
     ((first, second),) = await values.map_async(lambda seen, ctx: [*seen, ctx.signal]).to_list()

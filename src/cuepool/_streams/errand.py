@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._fronts.call import Call
@@ -15,11 +15,12 @@ from .._values.errors import FatalError, PoolCancelledError, chained
 class Errand(AsyncSource):
     """Awaits one thing after another, in one task."""
 
-    met_fatal_error = False
-
-    def __init__(self, call: Call, reader: Reader) -> None:
+    def __init__(
+        self, call: Call, reader: Reader, on_fatal: Callable[[], None] | None = None
+    ) -> None:
         super().__init__(call, self)
         self.connect(reader)
+        self._on_fatal = on_fatal
         self._awaitable: Awaitable[Any] | None = None
 
     def send(self, awaitable: Awaitable[Any]) -> None:
@@ -37,7 +38,8 @@ class Errand(AsyncSource):
         try:
             return await awaitable, None
         except Exception as error:
-            self.met_fatal_error = isinstance(error, FatalError)
+            if self._on_fatal is not None and isinstance(error, FatalError):
+                self._call.loop.call_soon(self._on_fatal)
             return None, error
         except asyncio.CancelledError as cancel:
             task = asyncio.current_task()

@@ -18,7 +18,9 @@ class Errors(Step):
     needs_context = handles_errors = True
 
     def describe_failure(self, gap: Gap) -> Failure:
-        return Failure(gap.take_error(), gap.input, gap.attempt, self.call.record, can_retry=False)
+        record = self.call.record
+        record._signal = self.signal
+        return Failure(gap.take_error(), gap.input, gap.attempt, record, can_retry=False)
 
     def emit(self, value: Failure, result: Any) -> Any:
         return self._give([output for _, output in take_decisions(value)])

@@ -77,9 +77,13 @@ class Step(Stage):
             try:
                 if self.tracked:
                     self.record = record = self.call.record
-                    record._signal = self.signal
-                    result = self._fn(value, ctx=record) if self._wants_ctx else self._fn(value)
-                    self.call.record = record  # through a pool, it can make an earlier stage read
+                    if self._wants_ctx:
+                        record._signal = self.signal
+                        result = self._fn(value, ctx=record)
+                    else:
+                        result = self._fn(value)
+                    if self.call.record is not record:  # it made a pool's stage read on
+                        self.call.record = record
                 else:
                     result = self._fn(value)
                 if type(result) not in NEVER_AWAITABLE and is_awaitable(result):
@@ -92,18 +96,6 @@ class Step(Stage):
                 output = self.failed(value, without_first_frame(error))
             if output is not NOTHING:
                 return output
-
-    def wake(self) -> None:
-        errand, call = self._errand, self.call
-        if errand is None or not (errand.met_fatal_error and call.groups) or self.closed:
-            self.reader.wake()
-            return
-        # A full window would not pull, and its calls would run on.
-        try:
-            self._collect()
-        except FatalError as error:
-            call.doom(error)
-            call.stop(error)
 
     def describe_failure(self, gap: Gap) -> Failure:
         raise NotImplementedError
@@ -121,7 +113,7 @@ class Step(Stage):
 
     def _await(self, value: Any, awaitable: Awaitable[Any]) -> None:
         if self._errand is None:
-            self._errand = Errand(self.call, self)
+            self._errand = Errand(self.call, self, on_fatal=self._end_stream)
             if self.closed:
                 self._errand.close(None)
         self._errand.send(awaitable)
@@ -142,6 +134,15 @@ class Step(Stage):
             return result if self.emit is None else self.emit(value, result)
         except Exception as emit_error:
             return self.failed(value, emit_error)
+
+    def _end_stream(self) -> None:
+        """A full window would not pull the fatal error, and its calls would run on."""
+        if self.call.groups and self._detour is not None and not self.closed:
+            try:
+                self._collect()
+            except FatalError as error:
+                self.call.doom(error)
+                self.call.stop(error)
 
     def close(self, reason: object) -> None:
         self.closed = True
