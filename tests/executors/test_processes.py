@@ -4,12 +4,11 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 
 import pytest
 from loky import cpu_count
 
-from cuepool import Hooks, Pool, PoolCancelledError, PoolError, PoolTimeoutError, blocking
+from cuepool import Hooks, Pool, PoolCancelledError, PoolError, PoolTimeoutError, Rate, blocking
 
 from .work import PATIENCE, Refused, eventually, hang, is_running, until
 
@@ -93,7 +92,6 @@ def test_a_worker_that_died_while_idle_fails_no_task(shared):
     worker = psutil.Process(shared.run(os.getpid))
     worker.kill()
     eventually(lambda: not is_running(worker.pid))
-    time.sleep(0.1)  # its other thread ends a moment later
     assert shared.run(os.getpid) != worker.pid
 
 
@@ -157,6 +155,16 @@ def test_what_cannot_be_pickled_fails_clearly_and_spares_the_worker(shared, call
         shared.run(*call)
     assert caught.value.__cause__ is not None
     assert shared.run(os.getpid) == pid
+
+
+def test_a_call_that_cannot_be_sent_reaches_the_hooks_and_spends_no_rate():
+    errors = []
+    hooks = Hooks(on_error=errors.append)
+    with blocking.Pool(1, executor="process", hooks=hooks, rate=Rate(1, per=3600)) as pool:
+        with pytest.raises(PoolError) as caught:
+            pool.run(id, threading.Lock())
+        assert pool.add(int).result(timeout=PATIENCE) == 0
+    assert [event.error for event in errors] == [caught.value]
 
 
 def test_an_error_arrives_without_the_parts_that_cannot_travel(shared):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent import futures
+from concurrent.futures import Executor, Future
 from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -81,7 +82,8 @@ class BorrowedRunner:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
         # The futures of some others, Dask's among them, say "cancelled" while the call runs on.
-        self._can_withdraw = isinstance(executor, ThreadPoolExecutor | ProcessPoolExecutor)
+        standard = futures.ThreadPoolExecutor, futures.ProcessPoolExecutor
+        self._can_withdraw = isinstance(executor, standard)
 
     def takes(self, fn: Callable[..., Any]) -> bool:
         return True

@@ -24,7 +24,7 @@ def serve(line: socket.socket, lifeline: socket.socket) -> None:
     # A terminal sends Ctrl-C to the whole process group. What it means is the parent's decision.
     signal.signal(signal.SIGINT, lambda *_: None)
     _die_with_parent(lifeline)
-    with line, line.makefile("rb") as requests, suppress(ConnectionError):
+    with lifeline, line, line.makefile("rb") as requests, suppress(ConnectionError):
         line.sendall(framed(b""))
         while header := requests.read(HEADER.size):
             reply = answer(requests.read(*HEADER.unpack(header)))
@@ -38,17 +38,18 @@ def serve(line: socket.socket, lifeline: socket.socket) -> None:
 
 def _die_with_parent(lifeline: socket.socket) -> None:
     """Nothing is ever sent on `lifeline`. It closes when the parent ends, however that happens."""
-
-    def watch() -> None:
-        with suppress(OSError):
-            lifeline.recv(1)
-        os._exit(1)
-
-    threading.Thread(target=watch, name="cuepool-lifeline", daemon=True).start()
     if sys.platform == "linux":
         import fcntl
 
-        # That thread needs the GIL, which a call stuck in C may never give up. SIGIO does not.
+        # The kernel then sends SIGIO, which ends even a call that is stuck in C with the GIL.
         signal.signal(signal.SIGIO, signal.SIG_DFL)
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    else:
+        threading.Thread(target=_exit_at_end_of, args=(lifeline,), daemon=True).start()
+
+
+def _exit_at_end_of(lifeline: socket.socket) -> None:
+    with suppress(OSError):
+        lifeline.recv(1)
+    os._exit(1)

@@ -14,7 +14,7 @@ from .._values.overload import DEFAULT_MAX_HOLD, Overloaded
 from .._values.signal import AbortSignal
 from ._background import background
 from ._desk import Desk, on_loop
-from ._submitting import Submitting
+from ._typed_pool import Submitting
 
 if TYPE_CHECKING:
     from types import EllipsisType

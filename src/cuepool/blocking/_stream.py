@@ -20,26 +20,26 @@ from ._desk import Desk, current_desk
 from ._input import read_by_caller
 from ._iteration import Iteration
 from ._steps import run_by_caller
-from ._typed import StreamOperators
+from ._typed_stream import StreamOperators
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
-class _StepByCaller(partial[Source]):
-    """Opens `map`, `tap` or the like with its function on the consumer's thread."""
+class _Operator:
+    """Like the `partial` that it replaces, but opened on behalf of the consumer's thread."""
+
+    def __init__(self, kind: Any, given: Any) -> None:
+        self.func = kind
+        self._given = given
 
     def __call__(self, open_upstream: Opener, scope: Scope) -> Source:
-        (function,) = self.args
-        fn = run_by_caller(scope.call, function.fn, gives_items=self.func is FlatMap)
-        return self.func(function._replace(fn=fn), open_upstream, scope)
-
-
-class _KnownMapAsync(partial[MapAsync]):
-    """Opens `map_async`, and makes its engine known to Ctrl-C and to the program's exit."""
-
-    def __call__(self, open_upstream: Opener, scope: Scope) -> MapAsync:
-        stage = super().__call__(open_upstream, scope)
+        kind, given = self.func, self._given
+        if kind is not MapAsync:
+            fn = run_by_caller(scope.call, given.fn, gives_items=kind is FlatMap)
+            return kind(given._replace(fn=fn), open_upstream, scope)  # type: ignore[no-any-return]
+        stage = MapAsync(given, open_upstream, scope)
+        # Ctrl-C and the program's exit have to find it.
         current_desk().engines.append(stage.engine)
         background.engines.add(stage.engine)
         return stage
@@ -55,9 +55,9 @@ def _adapted(operator: Any) -> Operator:
             raise checks.invalid("pool", "a cuepool.blocking.Pool in a blocking stream", given.pool)
         elif given.executor is ...:
             given = given._replace(executor="thread")
-        return _KnownMapAsync(kind, given)
+        return _Operator(kind, given)
     if issubclass(kind, Step) and not is_async(given.fn):
-        return _StepByCaller(kind, given)
+        return _Operator(kind, given)
     return operator  # type: ignore[no-any-return]
 
 
