@@ -37,7 +37,7 @@ def set_limits(engine: Engine, concurrency: Any, per_key: Any, rate: Any, key_ra
     if key_rates is not None:
         pacer = engine.need_pacer()
         pacer.keys.setting = key_rates
-        pacer.offer_all()
+        pacer.waiting.offer_all()
 
 
 def check_per_key(value: Any) -> int | Callable[[Any], int]:

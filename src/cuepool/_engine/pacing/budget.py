@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
@@ -116,3 +116,16 @@ class KeyBudgets:
                 del self.by_key[key]
                 if not self.by_key:
                     self.by_key.clear()  # gives back the table
+
+
+def check_units(option: str, units: Iterable[str], budgets: list[Budget], keys: KeyBudgets) -> None:
+    if callable(keys.setting):
+        return  # other keys may count a unit that this one does not
+    rates = [*keys.setting, *(meter.rate for budget in budgets for meter in budget.meters)]
+    known = {rate.unit for rate in rates if rate.unit is not None}
+    for unit in units:
+        if unit not in known:
+            raise PoolValidationError(
+                f"{option} must use the units of the pool's rates ({sorted(known)}), not {unit!r}: "
+                f"give the pool a Rate(limit, unit={unit!r})"
+            )

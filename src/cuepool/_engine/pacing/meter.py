@@ -75,12 +75,17 @@ class Meter:
         self._due += amount * self._interval
         self._reserved += amount
 
-    def release(self, amount: float, *, refund: bool) -> None:
+    def refund(self, amount: float) -> None:
+        # A meter that is newer than the reservation knows nothing of it.
+        amount = min(amount, self._reserved)
         self._reserved -= amount
-        if refund:
-            self._due -= amount * self._interval
+        self._due -= amount * self._interval
 
-    def spend(self, amount: float, now: float) -> Spending:
+    def settle(self, amount: float, now: float) -> Spending:
+        self._reserved = max(self._reserved - amount, 0)
+        return self._spend(amount, now)
+
+    def _spend(self, amount: float, now: float) -> Spending:
         spending = Spending(now, amount)
         if self._newest is None:
             self._oldest = spending
@@ -107,10 +112,10 @@ class Meter:
 
     def copy_for(self, rate: Rate) -> Meter:
         twin = Meter(self.rate)
-        twin._due = self._due
+        twin._due, twin._reserved = self._due, self._reserved
         spending = self._oldest
         while spending is not None:
-            twin.spend(spending.amount, spending.at)
+            twin._spend(spending.amount, spending.at)
             spending = spending.next
         twin.change_to(rate)
         return twin

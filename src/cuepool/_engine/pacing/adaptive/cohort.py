@@ -1,0 +1,113 @@
+"""Measures latency on calls chosen as they start: the first to end would be the quick ones."""
+
+from __future__ import annotations
+
+from math import sqrt
+from typing import NamedTuple
+
+from .call import Call
+
+FIRST_SIZE = 4
+_FEWEST_CALLS, _MOST_CALLS = 8, 80
+_WANTED_ERROR = 0.07
+_MEMORY = 200
+# Below this, latency is the loop's own jitter.
+_NOISE_FLOOR = 0.001
+# About what capping takes off the mean of a long-tailed latency, in standard deviations.
+_TAIL = 0.8
+
+
+class Reading(NamedTuple):
+    """The mean of some latencies, with the slowest capped so that a heavy tail hardly moves it."""
+
+    mean: float
+    deviation: float
+    calls: float
+
+    @property
+    def whole_mean(self) -> float:
+        return self.mean + _TAIL * self.deviation
+
+    @property
+    def noise(self) -> float:
+        return self.deviation / self.whole_mean
+
+    @property
+    def is_thin(self) -> bool:
+        return self.calls < 2 * _FEWEST_CALLS
+
+    def over(self, other: Reading) -> tuple[float, float]:
+        """How many times slower these calls were than `other`'s, and the standard error of that."""
+        # Few calls may well understate their own spread.
+        spread = max(other.deviation, self.deviation * min(other.mean / self.mean, 1))
+        error = spread * sqrt(1 / self.calls + 1 / (other.calls - 3))
+        return 1 + (self.mean - other.mean) / other.whole_mean, error / other.whole_mean
+
+    def allows(self, latency: float) -> bool:
+        """Whether one call that took this long could well have been among these."""
+        return latency < 1.15 * self.mean + 0.7 * self.deviation
+
+    def is_faster_than(self, other: Reading) -> bool:
+        error = sqrt(self.deviation**2 / self.calls + other.deviation**2 / other.calls)
+        return self.mean + 3 * error < 0.95 * other.mean
+
+    def merged(self, other: Reading) -> Reading:
+        calls = min(self.calls, _MEMORY) + other.calls
+        weight = other.calls / calls
+        return Reading(
+            self.mean + weight * (other.mean - self.mean),
+            self.deviation + weight * (other.deviation - self.deviation),
+            calls,
+        )
+
+
+def cohort_size(unloaded: Reading | None, *, free: float, affordable: float) -> int:
+    """Enough calls to see through the noise, and at least as many as cost no time."""
+    noise = unloaded.noise if unloaded else 0
+    # A queue makes latency look steadier than it is, so a little noise asks for more than its due.
+    wanted = max((noise / _WANTED_ERROR) ** 2, 150 * noise, free)
+    return max(round(min(wanted, affordable, _MOST_CALLS)), _FEWEST_CALLS)
+
+
+class Cohort:
+    def __init__(self, size: int, least_crowd: float) -> None:
+        self.size = size
+        self.least_crowd = least_crowd
+        self.pending: set[Call] = set()
+        self.timeouts = 0
+        self.crowd = 0.0  # the mean number in flight as its calls started
+        self._latencies: list[float] = []
+        self._passed_by = 0  # other calls that have ended since it was full
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self.pending) + len(self._latencies) >= self.size
+
+    def offer(self, call: Call) -> None:
+        if call.crowd >= self.least_crowd and not self._is_full:
+            self.pending.add(call)
+
+    def measure(self, call: Call, latency: float) -> None:
+        if call in self.pending:
+            self.pending.remove(call)
+            self._latencies.append(max(latency, _NOISE_FLOOR))
+            self.crowd += call.crowd / self.size
+        elif self._is_full:
+            self._passed_by += 1
+
+    def is_done(self, patience: int) -> bool:
+        """Whether three quarters have ended, or `patience` others have while they run on."""
+        return self._is_full and (4 * len(self.pending) <= self.size or self._passed_by > patience)
+
+    def close(self, now: float) -> Reading:
+        """The slowest quarter count as no slower than the rest, so they need not be waited for."""
+        so_far = sum(self._latencies) / len(self._latencies) if self._latencies else 0.0
+        for call in list(self.pending):
+            self.measure(call, max(now - call.began, so_far))
+        latencies = sorted(self._latencies)
+        kept = self.size - self.size // 4
+        latencies[kept:] = [latencies[kept - 1]] * (self.size - kept)
+        mean = sum(latencies) / self.size
+        squares = sum((latency - mean) ** 2 for latency in latencies)
+        # Capping hides some of the spread, which the smaller divisor makes up for.
+        return Reading(mean, sqrt(squares * (self.size - 1)) / (kept - 1), self.size)

@@ -1,0 +1,170 @@
+"""Learns from latency how many calls a service takes at once before it queues them.
+
+The window grows until latency is well above the unloaded one, and is then drained: cut to just
+under what would leave no queue. What is measured there is the next reading of the unloaded latency.
+If a drain makes no difference, the calls have simply become slower, and it is undone.
+"""
+
+from __future__ import annotations
+
+from math import ceil
+from typing import NamedTuple
+
+from .call import Call
+from .cohort import FIRST_SIZE, Cohort, Reading, cohort_size
+
+# Latency over the unloaded one.
+_CLEAR = 1.1
+_QUEUED = 1.45
+# Until it first meets a queue, the window opens by this much for each quick call,
+_OPENING_GAIN = 3
+# up to this many times the calls in flight that were last seen to be clear.
+_OPENING_LEAD = 16
+# After that, each clear reading in a row takes the next step, and each doubtful one creeps.
+_STEPS = (1.15, 1.15, 1.3, 1.6, 2.0)
+_CREEP = 1.05
+_MOST_DOUBTS = 4
+# A shallow drain cannot show that what passes for unloaded has a queue in it, so some go deeper.
+_SHALLOW, _DEEP, _DEEPEST = 0.9, 0.7, 0.2
+_DRAINS_PER_DEEP = 6
+# A call that timed out would have taken longer.
+_TIMEOUT_WEIGHT = 4
+
+
+class _Drain(NamedTuple):
+    """How things stood before a drain."""
+
+    reading: Reading
+    crowd: float
+    size: float
+    opening: float
+    is_deep: bool
+
+
+class Window:
+    def __init__(self, least: int, most: int) -> None:
+        self._least, self._most = least, most
+        self.size = min(max(FIRST_SIZE, least), most)
+        self._unrounded = float(self.size)
+        self._opening = (1.0 + _OPENING_GAIN) * self.size  # how far it may open; 0 once it has
+        self._peak = self._step = self._doubts = self._drains = 0
+        self._unloaded: Reading | None = None
+        self._drain: _Drain | None = None
+        self._cohort = Cohort(FIRST_SIZE, least_crowd=0)
+
+    def start(self, call: Call) -> None:
+        self._peak = max(self._peak, call.crowd)
+        self._cohort.offer(call)
+
+    def succeeded(self, call: Call, latency: float, now: float) -> None:
+        self._measure(call, latency, now)
+        if not self._opening:
+            return
+        if self._unloaded is None or self._unloaded.allows(latency):
+            most = min(int(self._opening), (1 + _OPENING_GAIN) * self._peak, self._most)
+            self.size = max(min(self.size + _OPENING_GAIN, most), self.size)
+        elif not self._unloaded.allows(latency / 2):
+            self.size = max(self.size - 1, ceil(self._cohort.least_crowd), self._least)
+        self._unrounded = self.size
+
+    def timed_out(self, call: Call, latency: float, now: float) -> None:
+        self._cohort.timeouts += call in self._cohort.pending
+        self._measure(call, latency * _TIMEOUT_WEIGHT, now)
+
+    def drop(self, call: Call) -> None:
+        self._cohort.pending.discard(call)
+
+    def _measure(self, call: Call, latency: float, now: float) -> None:
+        cohort = self._cohort
+        cohort.measure(call, latency)
+        if not cohort.is_done(patience=8 * self._most):
+            return
+        reading = cohort.close(now)
+        drain, self._drain = self._drain, None
+        if 2 * cohort.timeouts > cohort.size:
+            self._step = self._opening = 0
+            self._resize(self.size / 2)
+        elif self._unloaded is None:
+            self._unloaded = reading
+            self._grow(cohort.crowd, reading)
+        elif drain is None:
+            self._judge_growth(reading, cohort.crowd, self._unloaded)
+        else:
+            self._judge_drain(reading, cohort.crowd, self._unloaded, drain)
+
+    def _judge_growth(self, reading: Reading, crowd: float, unloaded: Reading) -> None:
+        slowdown, error = reading.over(unloaded)
+        if slowdown - error < _CLEAR:
+            if slowdown - error < 1:
+                self._unloaded = unloaded.merged(reading)
+            self._grow(crowd, unloaded)
+        elif slowdown - 1.5 * error > _QUEUED or self._doubts >= _MOST_DOUBTS:
+            # An opening that began with steady latency has seen the unloaded one for sure.
+            is_sure = self._opening and unloaded.noise < 0.15
+            is_deep = not (self._drains % _DRAINS_PER_DEEP or is_sure)
+            self._drains += 1
+            share = (_DEEP if is_deep else _SHALLOW) / (slowdown - error)
+            self._cut(_Drain(reading, crowd, self.size, self._opening, is_deep), share)
+        elif self._opening and slowdown - 3 * error < 1:
+            self._doubts += 1
+            self._unloaded = unloaded.merged(reading) if unloaded.is_thin else unloaded
+            self._resize(self.size)
+        else:
+            self._doubts += 1
+            self._step = self._opening = 0
+            self._resize(self._unrounded * _CREEP)
+
+    def _judge_drain(
+        self, reading: Reading, crowd: float, unloaded: Reading, drain: _Drain
+    ) -> None:
+        slowdown, error = reading.over(unloaded)
+        relief, relief_error = drain.reading.over(reading)
+        cut, can_cut = max(drain.crowd / crowd, 1), self.size > self._least
+        if 1 / _CLEAR - relief_error < relief < cut ** (1 / 3):
+            # It made no difference.
+            self._unloaded = reading.merged(drain.reading)
+            self._opening, self._step = drain.opening, 2
+            if slowdown - 2 * error > _CLEAR:
+                self._drains = 0  # unless the service shrank just then, which a deep one will show
+            self._resize(drain.size)
+        elif can_cut and slowdown - 2 * error > _CLEAR**2:
+            # It was not enough.
+            again = drain._replace(reading=reading, crowd=crowd)
+            self._cut(again, _SHALLOW / (slowdown - error))
+        elif can_cut and (
+            reading.is_faster_than(unloaded) or (drain.is_deep and relief > cut**0.75)
+        ):
+            # Latency fell all the way with the load, so there may be a queue even here.
+            self._unloaded = reading
+            self._cut(_Drain(reading, crowd, crowd, opening=0, is_deep=True), _DEEP)
+        else:
+            replaces = unloaded.is_thin or abs(slowdown - 1) > 3 * error
+            self._unloaded = reading if replaces else unloaded.merged(reading)
+            slowdown, error = drain.reading.over(self._unloaded)
+            if slowdown - 2 * error < 1:
+                self._opening = drain.opening  # it was a false alarm
+            self._step = 1
+            self._resize(max(drain.crowd / max(slowdown - error, 1) * _STEPS[0], self.size + 1))
+
+    def _grow(self, crowd: float, unloaded: Reading) -> None:
+        self._doubts = 0
+        if self._opening:
+            # The noisier the latency, the longer a queue takes to show.
+            self._opening = max(self._opening, crowd * _OPENING_LEAD / (1 + 6 * unloaded.noise))
+            self._resize(self.size)
+        else:
+            growth, self._step = _STEPS[self._step], min(self._step + 1, len(_STEPS) - 1)
+            self._resize(max(crowd * growth, self.size + 1))
+
+    def _cut(self, drain: _Drain, share: float) -> None:
+        self._drain = drain
+        self._step = self._opening = self._doubts = 0
+        self._resize(min(int(drain.crowd * max(share, _DEEPEST) + 0.25), self.size - 1))
+
+    def _resize(self, size: float) -> None:
+        self._unrounded = min(max(size, self._least), self._most)
+        self.size = round(self._unrounded)
+        # Only calls that nearly fill the window test it, so one that is not in use stays as it is.
+        least_crowd, affordable = (0.4, 0.6) if self._opening else (0.8, 4)
+        calls = cohort_size(self._unloaded, free=self.size / 3, affordable=self.size * affordable)
+        self._cohort = Cohort(calls, self.size * least_crowd)

@@ -1,0 +1,173 @@
+"""Services with a hidden limit, on virtual time, and a seeded grid of jobs to run against them."""
+
+import asyncio
+import math
+import random
+from collections import deque
+from dataclasses import dataclass
+
+from cuepool import Adaptive, Overloaded, Pool, Retry
+
+from .. import loops
+
+KINDS = ["cap", "rate", "rate with burst", "queue"]
+# Each has a mean of 1.
+NOISES = {
+    "none": lambda rng: 1.0,
+    "mild": lambda rng: rng.uniform(0.5, 1.5),
+    "exponential": lambda rng: rng.expovariate(1),
+    "lognormal": lambda rng: rng.lognormvariate(-0.5, 1),
+    "pareto": lambda rng: rng.paretovariate(2) / 2,
+}
+RETRIES = 8
+
+
+@dataclass(frozen=True)
+class Scenario:
+    kind: str
+    limit: float  # calls at once, or calls a second
+    latency: float
+    calls: int = 3000
+    changing: bool = False  # for the middle third of the job's ideal time, a third of the limit
+    noise: str = "none"
+    errors: float = 0.0
+    refusal_time: float = 0.0  # as a share of the latency
+    retry_after: float | None = None
+    keyed: bool = False
+    backoff: bool = False
+    seed: int = 0
+
+    @property
+    def throughput(self):
+        return self.limit if self.kind.startswith("rate") else self.limit / self.latency
+
+
+@dataclass
+class Outcome:
+    share: float  # of what the service allowed, until 98% of the tasks had got through
+    refused: float  # share of all calls
+    slowdown: float  # mean latency over the unloaded one
+    lost: int  # tasks that ran out of retries
+
+    @property
+    def met(self):
+        return self.share >= 0.85 and self.refused <= 0.05 and self.slowdown <= 2 and not self.lost
+
+
+class Service:
+    def __init__(self, scenario):
+        self.scenario = scenario
+        self.random = random.Random(scenario.seed)
+        self.clock = asyncio.get_running_loop().time
+        self.phase = scenario.calls / scenario.throughput * 3 / 7
+        self.accepted = self.refused = self.busy = 0
+        self.worked = self.waited = self.used = self.allowed = self.share = self.seen_at = 0.0
+        self.excess, self.accepted_at = 0.0, -math.inf
+        self.line, self.items = deque(), set()
+
+    @property
+    def limit(self):
+        scenario = self.scenario
+        if not (scenario.changing and self.phase <= self.clock() < 2 * self.phase):
+            return scenario.limit
+        return scenario.limit / 3 if "rate" in scenario.kind else math.ceil(scenario.limit / 3)
+
+    def account(self):
+        span, self.seen_at = self.clock() - self.seen_at, self.clock()
+        self.allowed += span * self.limit
+        self.used += span * min(self.busy, self.limit)
+
+    def accepts(self):
+        kind = self.scenario.kind
+        if "rate" not in kind:
+            return kind == "queue" or self.busy < self.limit
+        # nginx's limit_req with nodelay
+        excess = max(self.excess - (self.clock() - self.accepted_at) * self.limit + 1, 0)
+        if excess > (10 if "burst" in kind else 0) + 1e-9:
+            return False
+        self.excess, self.accepted_at = excess, self.clock()
+        return True
+
+    async def call(self, item):
+        scenario = self.scenario
+        self.account()
+        if not self.accepts():
+            self.refused += 1
+            if scenario.refusal_time:
+                await asyncio.sleep(scenario.refusal_time * scenario.latency)
+            raise Overloaded(scenario.retry_after)
+        self.accepted += 1
+        self.items.add(item)
+        # The last few calls cannot fill the service, however they are paced.
+        if self.allowed and len(self.items) <= 0.98 * scenario.calls:
+            self.share = (self.accepted if "rate" in scenario.kind else self.used) / self.allowed
+        await self.take_server()
+        work = scenario.latency * NOISES[scenario.noise](self.random)
+        fails = self.random.random() < scenario.errors
+        work *= 0.1 if fails else 1
+        self.worked += work
+        await asyncio.sleep(work)
+        self.leave_server()
+        if fails:
+            raise ConnectionError
+        return item
+
+    async def take_server(self):
+        if self.scenario.kind == "queue" and (self.line or self.busy >= self.limit):
+            came = self.clock()
+            self.line.append(turn := asyncio.get_running_loop().create_future())
+            await turn
+            self.waited += self.clock() - came
+        else:
+            self.busy += 1
+
+    def leave_server(self):
+        self.account()
+        self.busy -= 1
+        while self.line and self.busy < self.limit:
+            self.busy += 1
+            self.line.popleft().set_result(None)
+
+
+async def play(scenario, **options):
+    service = Service(scenario)
+    patient = Retry(retries=RETRIES, backoff="exponential", min_delay=scenario.latency)
+    pool = Pool(Adaptive(500), retry=patient if scenario.backoff else RETRIES, **options)
+    key = (lambda item: item % 1000) if scenario.keyed else None
+    records = await pool.map_settled(service.call, range(scenario.calls), key=key)
+    return Outcome(
+        share=service.share,
+        refused=service.refused / (service.refused + service.accepted),
+        slowdown=1 + service.waited / service.worked,
+        lost=sum(record.status != "fulfilled" for record in records),
+    )
+
+
+def simulate(scenario):
+    return loops.run(play(scenario))
+
+
+def draw(kind, seed, *, changing=False, retry_after=None):
+    """Limits of 2 to 200 at once or 5 to 500 a second, and latencies of 10 ms to 1 s."""
+    rng = random.Random(f"{kind} {seed} {changing}")
+    latency = 0.01 * 100 ** rng.random()
+    limit = 5 * 100 ** rng.random() if "rate" in kind else round(2 * 100 ** rng.random())
+    if "rate" in kind:
+        latency = min(latency, 200 / limit)
+    in_flight = limit * latency if "rate" in kind else limit
+    # The limit cannot be found in less than a few round trips, so a job lasts at least 40.
+    calls = max(3000, round(40 * in_flight)) * (2 if changing else 1)
+    return Scenario(
+        kind,
+        limit,
+        latency,
+        calls,
+        changing,
+        noise=list(NOISES)[seed % len(NOISES)],
+        errors=rng.choice([0, 0, 0.05]),
+        refusal_time=rng.choice([0, 0, 0.1]),
+        retry_after=retry_after,
+        keyed=rng.random() < 0.3,
+        backoff=rng.random() < 0.5,
+        seed=seed,
+    )
