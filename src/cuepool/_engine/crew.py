@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from .._values.callables import name_of
-from .isolation import CAN_START_NOW, can_reuse_tasks
+from .isolation import CAN_START_NOW, Baseline, can_reuse_tasks
 from .job import RUNNING, Job
 from .turn import SLICE, Turn
 from .worker import Worker
@@ -30,6 +30,7 @@ class Crew(Turn):
 
     __slots__ = (
         "_assigned",
+        "_baseline",
         "_engine",
         "_gave_time",
         "_reusing",
@@ -37,7 +38,6 @@ class Crew(Turn):
         "_warned",
         "_was_short",
         "coming",
-        "counts_when_new",
         "leaving",
         "overran",
         "ready",
@@ -51,7 +51,7 @@ class Crew(Turn):
         self.workers: dict[asyncio.Task[Any] | None, Worker] = {}
         self.coming = 0  # workers that have yet to look at `ready`
         self._assigned = 0  # workers that were each given one job, and have yet to start it
-        self.counts_when_new: tuple[int, int] | None = None
+        self._baseline = Baseline()
         self.overran = False  # a worker used up this turn without suspending
         self.leaving: asyncio.Task[Any] | None = None  # the lookout, once relieved
         self._was_short = self._gave_time = False
@@ -68,7 +68,7 @@ class Crew(Turn):
         if not can_reuse_tasks(loop):
             self._hire_for_one_job_each()
             return
-        counts = self.counts_when_new if now and CAN_START_NOW else None
+        now = now and self._baseline.can_start_now
         while len(ready) > self.coming:
             if not most:
                 self.expect_work()
@@ -76,12 +76,12 @@ class Crew(Turn):
             most -= 1
             worker = Worker()
             worker.engine = self._engine
-            self.workers[worker.prepare_task()] = worker
+            self.workers[worker.prepare_task(self._baseline)] = worker
             self.coming += 1
-            if counts is None:
-                worker.start(worker.work(ready), loop)
+            if now:
+                worker.start_now(worker.work(ready), loop)
             else:
-                worker.start_now(worker.work(ready), loop, counts)
+                worker.start(worker.work(ready), loop)
 
     def hire_for_burst(self) -> None:
         """Have all that is ready start in the next turn, as tasks of their own would."""
@@ -103,6 +103,9 @@ class Crew(Turn):
                 worker.start_single_use(self._do_one_job(worker, jobs), self.loop, job.context)
                 self.workers[worker.task] = worker
                 self.watch_for_loss(worker, jobs)
+                if job.group.may_recover(job):
+                    # Nothing else tells us that asyncio.run is cancelling a factory's task.
+                    self._engine.post_lookout()
         self.expect_work()
 
     async def _do_one_job(self, worker: Worker, jobs: deque[Job]) -> None:

@@ -23,6 +23,8 @@ _CAN_SEE_TRACES = sys.implementation.name == "cpython"
 _NO_VARIABLES = Context()
 _last_snapshot: Callable[[], Context | None] = weakref.ref(_NO_VARIABLES)
 
+_UNKNOWN = -1
+_fewest_references: dict[type, tuple[int, int]] = {}  # by kind of loop
 _references = sys.getrefcount if _CAN_SEE_TRACES else id
 _weak_references = weakref.getweakrefcount
 # A Context refers last to its immutable map of variables, which every `set` replaces. Comparing
@@ -47,18 +49,48 @@ def can_reuse_tasks(loop: asyncio.AbstractEventLoop) -> bool:
     return _CAN_SEE_TRACES and loop.get_task_factory() is None
 
 
+class Baseline:
+    """Knows how many strong and weak references a new task has on one loop."""
+
+    __slots__ = ("strong", "weak")
+
+    def __init__(self) -> None:
+        self.strong = self.weak = _UNKNOWN
+
+    def measure(self, tenancy: Tenancy) -> None:
+        """Call this from a task that has run no job, and was not started by `start_now`."""
+        # Whoever holds `all_tasks()` right now adds references, and a job's could later take
+        # their place. So only counts that repeat the fewest ever seen are believed.
+        counts = (_references(tenancy.task), _weak_references(tenancy.task))
+        kind = type(tenancy.task.get_loop())
+        fewest = _fewest_references.get(kind)
+        if counts == fewest:
+            self.strong, self.weak = counts
+        else:
+            _fewest_references[kind] = min(counts, fewest or counts)
+
+    @property
+    def can_start_now(self) -> bool:
+        return CAN_START_NOW and self.strong != _UNKNOWN
+
+
+_IN_CONSTRUCTOR = Baseline()
+_IN_CONSTRUCTOR.strong = 0
+
+
 class Tenancy:
     """A task, and what it looked like before its first job."""
 
     task: asyncio.Task[None]
     origin: Context | None  # the snapshot whose jobs this task can run
     spent: bool
-    counts: tuple[int, int] | None  # of strong and weak references
 
-    def prepare_task(self) -> asyncio.Task[None]:
+    def prepare_task(self, baseline: Baseline) -> asyncio.Task[None]:
         """Make a reusable task that `start` initialises, so that it is known before it runs."""
-        self.origin = self.counts = None
+        self.origin = None
+        self._variables: object = None
         self.spent = False
+        self._baseline = baseline
         self._context = Context()
         task: asyncio.Task[None] = _new_task(_WatchedTask)
         _set_tenancy(task, self)
@@ -68,14 +100,12 @@ class Tenancy:
     def start(self, work: _Work, loop: asyncio.AbstractEventLoop) -> None:
         _init_task(self.task, work, loop=loop, context=self._context)
 
-    def start_now(
-        self, work: _Work, loop: asyncio.AbstractEventLoop, counts: tuple[int, int]
-    ) -> None:
-        """Take the first step here, given the `counts` of a task that started the usual way."""
-        # Inside its constructor a task has extra references, which could hide a job's.
-        self.counts = (-1, -1)
+    def start_now(self, work: _Work, loop: asyncio.AbstractEventLoop) -> None:
+        """Take the first step here, and not in a callback."""
+        # Inside its constructor a task has other references than usual, so none are believed.
+        baseline, self._baseline = self._baseline, _IN_CONSTRUCTOR
         _init_task(self.task, work, loop=loop, context=self._context, eager_start=True)
-        self.counts = counts
+        self._baseline = baseline
 
     def start_single_use(
         self, work: _Work, loop: asyncio.AbstractEventLoop, origin: Context
@@ -84,26 +114,21 @@ class Tenancy:
         self.spent = True
         self.task = origin.copy().run(loop.create_task, work)
 
-    def move_in(self, origin: Context) -> tuple[int, int] | None:
-        """Take on a submitter's variables, before the first job. Returns counts if it took any."""
+    def move_in(self, origin: Context) -> None:
+        """Take on a submitter's variables, before the first job."""
         self.origin = origin
-        self._variables = None
         if origin:
             for variable, value in origin.items():
                 variable.set(value)
             self._variables = _referents(self._context)[-1]
-        if self.counts is not None:
-            return None
-        self.counts = (_references(self.task), _weak_references(self.task))
-        return self.counts
+        if self._baseline.strong == _UNKNOWN:
+            self._baseline.measure(self)
 
     def is_as_new(self) -> bool:
-        if self.spent:
-            return False
-        strong, weak = self.counts  # type: ignore[misc]
         return (
-            _references(self.task) == strong
-            and _weak_references(self.task) == weak
+            not self.spent
+            and _references(self.task) == self._baseline.strong
+            and _weak_references(self.task) == self._baseline.weak
             and (
                 not self._context
                 if self._variables is None

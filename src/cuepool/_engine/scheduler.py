@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from .._values import checks
-from .._values.errors import PoolValidationError, add_note, raisable
+from .._values.errors import PoolValidationError, add_note, uncancelling
 from .crew import Crew
 from .interruption import Delivery
 from .job import CANCELLED, DECIDING, FAILED, QUEUED, RETRYING, RUNNING, SUCCEEDED, Job
@@ -89,7 +89,7 @@ class Scheduler(Ledger):
             checks.key(job.key)
         except PoolValidationError as unhashable:
             job.key, error = None, unhashable
-        error = raisable(error)
+        error = uncancelling(error, "something that it needed")
         add_note(error, f"cuepool: in {job.group.describe(job)}, before it started")
         self.turn_down(job, FAILED, error)
 

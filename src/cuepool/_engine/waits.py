@@ -54,6 +54,7 @@ class Waits:
                 del self.blocked[job]
                 self._keyed.discard(job)
                 self.active = bool(self.sizes or self.blocked)
+                del job  # it may come to hold an error that refers to this frame
 
     @property
     def is_drained(self) -> bool:

@@ -56,7 +56,7 @@ class Worker(Tenancy):
                         ready.appendleft(job)
                         break
                     origin = job.context
-                    crew.counts_when_new = self.move_in(origin) or crew.counts_when_new
+                    self.move_in(origin)
                 group = job.group
                 if job.state != RUNNING or (group.wary and group.turns_away(job)):
                     continue
@@ -91,9 +91,11 @@ class Worker(Tenancy):
                         self.end(True)
                     if not (group.relays and group.relay(job, value)):
                         engine.finish(job, SUCCEEDED, value)
-                if not (ready and self.is_as_new()):
+                if not ready:
                     break
                 turn_ends = crew.turn_ends or crew.open_turn()
+                if not self.is_as_new():
+                    break
                 if turn_ends is not turn_seen:
                     turn_seen = turn_ends
                 elif (began := perf_counter()) > turn_ends:
@@ -102,6 +104,9 @@ class Worker(Tenancy):
         except (KeyboardInterrupt, SystemExit):
             # It stops the loop, so nobody needs to be told of it again.
             self.task.add_done_callback(asyncio.Task.exception)
+            if self.has_job:
+                # It came from the input, as the next item was read into a job that had succeeded.
+                engine.finish(job, SUCCEEDED, value)
             raise
         finally:
             job = group = value = self.job = None  # type: ignore[assignment]

@@ -130,6 +130,7 @@ class _Map(_Collection):
                 return
         if not self.abandoned:
             value = job.value if self.fail_fast else _record(job)
+            job.value = None  # an error's frames may refer to the job
             try:
                 self.results[job.index] = value
             except IndexError:

@@ -8,7 +8,7 @@ from .._engine.engine import Engine
 from .._engine.group import Group, Terms
 from .._engine.interruption import Delivery
 from .._engine.job import FAILED, Job
-from .._values.errors import PoolCancelledError, raisable
+from .._values.errors import PoolCancelledError, uncancelling
 from .._values.signal import listen, unlisten
 from .call import Call
 from .sources import Source
@@ -77,7 +77,7 @@ class Ending(Group):
             self.fail(PoolCancelledError(error))
             self.engine.loop.call_soon(self.proceed)
             raise error
-        self.fail(raisable(error))
+        self.fail(uncancelling(error, "the input"))
 
     def fail(self, error: BaseException) -> None:
         self.reading = self.express = False

@@ -57,7 +57,10 @@ class TaskJob(Job):
             unseen.seen = True
             # Each awaiter gets the task's traceback, not those of the awaiters before it.
             self.value.with_traceback(unseen.traceback)
-        raise self.value
+        try:
+            raise self.value
+        finally:
+            del self, unseen  # the error refers to this frame, which must not refer back
 
 
 class _Failure:
@@ -110,6 +113,7 @@ class Tasks(Group):
 
     def launch(self, worker: Worker, job: Any) -> Any:
         fn, args = job.fn, job.item
+        del job  # it will hold an error that refers to this frame
         if wants_context(fn, len(args)):
             return self.invoke(worker, fn, args, worker.new_context())
         return self.invoke(worker, fn, args, None) if self.watched or self.runner else fn(*args)
@@ -166,7 +170,10 @@ class TaskHandle(Generic[R_co]):
 
     async def result(self) -> R_co:
         """Wait for the task. Raises its error, or `PoolCancelledError` if it was cancelled."""
-        return await self
+        try:
+            return await self
+        finally:
+            del self
 
     def __await__(self) -> Generator[Any, None, R_co]:
         job = self._job
@@ -174,7 +181,10 @@ class TaskHandle(Generic[R_co]):
             return job.value  # type: ignore[no-any-return]
         if job.state < SUCCEEDED:
             yield from _wait_for(job).__await__()
-        return job.outcome()  # type: ignore[no-any-return]
+        try:
+            return job.outcome()  # type: ignore[no-any-return]
+        finally:
+            del self, job
 
     def __repr__(self) -> str:
         return f"<TaskHandle {self.id} {self.status}>"

@@ -58,44 +58,52 @@ class Step(Stage):
         self._value: Any = None
         self.record: Any = None
         self.closed = False
+        self.pull = self._make_pull()  # type: ignore[method-assign]
 
-    def pull(self) -> Any:
-        while True:
-            if self._detour is not None:
-                value = None  # a `Failure`, whose error can keep this frame alive
-                output = self._detour()
+    def _make_pull(self) -> Callable[[], Any]:
+        # Every kind of step runs this code, and attributes of `self` would each be looked up the
+        # slow way, since its class keeps changing. Closure variables cost the same for all.
+        pull_upstream, call, fn, emit = self.upstream.pull, self.call, self._fn, self.emit
+        handles_errors, tracked = self.handles_errors, self.tracked
+
+        def pull() -> Any:
+            while True:
+                if self._detour is not None:
+                    value = None  # a `Failure`, whose error can keep this frame alive
+                    output = self._detour()
+                    if output is not NOTHING:
+                        return output
+                    continue
+                value = pull_upstream()
+                if type(value) is Gap:
+                    if not handles_errors or value is WAIT or value is END:
+                        return value
+                    value = self.describe_failure(value)
+                elif handles_errors:
+                    return value
+                try:
+                    if tracked:
+                        self.record = record = call.record
+                        if self._wants_ctx:
+                            record._signal = self.signal
+                            result = fn(value, ctx=record)
+                        else:
+                            result = fn(value)
+                        call.record = record  # it may have made a pool's stage read on
+                    else:
+                        result = fn(value)
+                    if type(result) not in NEVER_AWAITABLE and is_awaitable(result):
+                        self._await(value, result)
+                        continue
+                    if emit is None:
+                        return result
+                    output = emit(value, result)
+                except (Exception, asyncio.CancelledError) as error:
+                    output = self.failed(value, without_first_frame(error))
                 if output is not NOTHING:
                     return output
-                continue
-            value = self.upstream.pull()
-            if type(value) is Gap:
-                if not self.handles_errors or value is WAIT or value is END:
-                    return value
-                value = self.describe_failure(value)
-            elif self.handles_errors:
-                return value
-            try:
-                if self.tracked:
-                    self.record = record = self.call.record
-                    if self._wants_ctx:
-                        record._signal = self.signal
-                        result = self._fn(value, ctx=record)
-                    else:
-                        result = self._fn(value)
-                    if self.call.record is not record:  # it made a pool's stage read on
-                        self.call.record = record
-                else:
-                    result = self._fn(value)
-                if type(result) not in NEVER_AWAITABLE and is_awaitable(result):
-                    self._await(value, result)
-                    continue
-                if self.emit is None:
-                    return result
-                output = self.emit(value, result)
-            except (Exception, asyncio.CancelledError) as error:
-                output = self.failed(value, without_first_frame(error))
-            if output is not NOTHING:
-                return output
+
+        return pull
 
     def describe_failure(self, gap: Gap) -> Failure:
         raise NotImplementedError

@@ -97,15 +97,20 @@ def progress(value: object) -> bool | str:
 def function(option: str, value: Any) -> Callable[..., Any]:
     if callable(value):
         return value  # type: ignore[no-any-return]
+    refuse_coroutine(option, value)
+    raise wrong_type(option, "a function", value)
+
+
+def refuse_coroutine(option: str, value: Any) -> None:
     if inspect.iscoroutine(value):
         # It can never run now, and its "never awaited" warning would only point elsewhere.
         value.close()
         name = value.__name__
+        usage = f"pool.add({name}, arg)" if option == "fn" else f"{option}={name}"
         raise PoolValidationError(
             f"{option} must be a function, not a coroutine object: pass {name} itself, "
-            f"as in pool.add({name}, arg), rather than {name}(arg)"
+            f"as in {usage}, rather than {name}(arg)"
         )
-    raise wrong_type(option, "a function", value)
 
 
 def plain_function(option: str, value: Any) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from asyncio import CancelledError
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -84,6 +85,13 @@ def raisable(error: BaseException) -> BaseException:
     if isinstance(error, StopIteration | StopAsyncIteration):
         return chained(RuntimeError(f"function raised {type(error).__name__}"), error)
     return error
+
+
+def uncancelling(error: BaseException, origin: str) -> BaseException:
+    """Replace a stray CancelledError, which would pass for the cancellation of whoever got it."""
+    if isinstance(error, CancelledError):
+        return chained(PoolCancelledError(f"{origin} was cancelled"), error)
+    return raisable(error)
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -133,6 +133,7 @@ def _total_attempts(attempts: int | None, retries: int | None) -> int:
 
 
 def _check_backoff(backoff: Any) -> Literal["fixed", "exponential"] | RetryBackoff:
+    checks.refuse_coroutine("backoff", backoff)
     if callable(backoff):
         require_call("backoff", backoff, "backoff(ctx)")
     elif backoff not in ("fixed", "exponential"):
@@ -159,6 +160,7 @@ def _as_predicate(retry_if: Any) -> Callable[[Exception, RetryContext], object]:
     if _is_types(retry_if):
         return lambda error, ctx: isinstance(error, retry_if)
     if not callable(retry_if):
+        checks.refuse_coroutine("retry_if", retry_if)
         rule = "an exception class, a tuple of them or a function"
         raise checks.invalid("retry_if", rule, retry_if)
     usage = "retry_if(error) or retry_if(error, ctx)"
