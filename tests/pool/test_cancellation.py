@@ -412,3 +412,15 @@ async def test_entering_the_block_twice_at_once_is_refused_and_harms_nothing():
             with pytest.raises(PoolError, match="already inside"):
                 await pool.__aenter__()
     assert handle.status == "succeeded"
+
+
+async def test_a_generator_that_is_closed_inside_the_block_cancels_its_tasks():
+    async def generate():
+        async with pool:
+            yield pool.add(nap, 9)
+
+    pool = Pool(1)
+    generator = generate()
+    handle = await anext(generator)
+    await generator.aclose()
+    assert (handle.status, now()) == ("cancelled", 0)

@@ -24,6 +24,7 @@ from .support import (
     later,
     load,
     nap,
+    outlast_cancels,
     same,
     settled_collections,
     started,
@@ -320,3 +321,53 @@ async def test_every_item_taken_from_an_input_gets_a_record(collect, way, offset
     getattr(pool, way)()
     ending = await ending_of(caller)
     assert len(statuses([*records, *ending.results])) + queue.qsize() == 1
+
+
+@every_collection
+async def test_an_endless_async_input_that_never_suspends_lets_the_loop_run(collect):
+    async def endless():
+        for item in itertools.count():
+            yield item
+
+    caller = await started(collect(Pool(1), nap, endless(), buffer=10**9))
+    caller.cancel()
+    await ending_of(caller)
+    assert (caller.cancelled(), now()) == (True, 0)
+
+
+@every_collection
+async def test_an_input_that_ignores_being_cancelled_holds_the_caller_for_one_grace(collect):
+    async def stubborn():
+        yield await outlast_cancels(9)
+
+    pool, work = Pool(1), Work()
+    later(1, pool.cancel)
+    with pytest.raises(PoolCancelledError):
+        await collect(pool, work, stubborn())
+    assert now() == 2
+    await nap(9)
+    assert work.starts == []
+
+
+@settled_collections
+@pytest.mark.parametrize("way", ["cancel", "clear_queue"])
+async def test_an_item_that_arrives_as_the_window_shrinks_still_gets_a_record(collect, way):
+    async def from_queue():
+        while True:
+            yield await queue.get()
+
+    async def consume():
+        async for record in pool.each(nap, from_queue(), settled=True):
+            records.append(record)
+
+    pool, queue, records = Pool(2), asyncio.Queue(), []
+    queue.put_nowait(5)
+    caller = await started(
+        consume() if collect is by_each_settled else by_map_settled(pool, nap, from_queue())
+    )
+    pool.resize(concurrency=1)
+    queue.put_nowait(5)
+    await turns()
+    getattr(pool, way)()
+    ending = await ending_of(caller)
+    assert len([*records, *ending.results]) + queue.qsize() == 2

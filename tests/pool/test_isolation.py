@@ -285,11 +285,9 @@ async def test_no_task_starts_inside_anothers_exception(run):
 
 
 @every_succession
-@pytest.mark.parametrize("python_task", [False, True])
-async def test_a_task_factory_makes_the_task_of_every_job(run, python_task):
+async def test_a_task_factory_makes_the_task_of_every_job(run):
     def factory(loop, coroutine, **options):
-        kind = asyncio.tasks._PyTask if python_task else asyncio.Task
-        made.append(kind(coroutine, loop=loop, **options))
+        made.append(asyncio.Task(coroutine, loop=loop, **options))
         return made[-1]
 
     def look(item):

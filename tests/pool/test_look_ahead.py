@@ -148,3 +148,13 @@ async def test_retries_that_come_due_under_a_stalled_each_all_run_in_the_end(key
         await nap(5)
         assert pool.stats().succeeded - len(seen) <= 2
     assert sorted(seen) == list(range(12))
+
+
+async def test_a_stalled_each_does_not_hold_up_other_tasks_of_its_key():
+    pool, work = Pool(2), Work()
+    async with pool.each(work, GROUPED, key=initial) as results:
+        await anext(results)
+        await nap(9)
+        handles = [pool.add(work, "added", key=key) for key in "ab"]
+        assert await asyncio.gather(*handles) == ["added"] * 2
+        assert len([record async for record in results]) == 19

@@ -23,7 +23,9 @@ from .support import (
     every_front,
     load,
     nap,
+    outlast_cancels,
     same,
+    started,
     totals,
     trickle,
 )
@@ -316,3 +318,44 @@ def test_ctrl_c_cleans_up_starts_nothing_and_warns_of_nothing(front):
             raise
     assert before == ["start\n"] * 8 + ["ready\n"]
     assert after == "cleaned\n" * 4 + "interrupted\n"
+
+
+@both_exits
+def test_an_exit_from_an_attempt_that_was_reported_as_timed_out_still_propagates(exit):
+    async def leave_late():
+        await outlast_cancels(9)
+        raise exit
+
+    async def main():
+        assert isinstance(await ending_of(pool.run(leave_late, timeout=1)), TimeoutError)
+        await nap(99)
+
+    pool = Pool(1)
+    with pytest.raises(exit):
+        loops.run(main())
+    assert (load(pool), totals(pool)) == ((0, 0, 0), (0, 1, 0))
+
+
+@every_front
+@pytest.mark.parametrize("stage", ["attempt", "policy"])
+def test_calls_left_on_a_closed_loop_are_collected_quietly(call, stage):
+    async def main():
+        fn = boom if stage == "policy" else nap
+        await started(call(pool, fn, 9, retry=Retry(retries=1, retry_if=lambda error: nap(9))))
+
+    pool, loop = Pool(1), loops.VirtualLoop()
+    loop.set_exception_handler(lambda loop, context: None)
+    loop.run_until_complete(main())
+    loop.close()
+    loops.run(assert_whole(pool))
+    gc.collect()
+    assert (load(pool), totals(pool)) == ((0, 0, 0), (2, 0, 1))
+
+
+def test_an_async_input_is_not_opened_once_the_loop_is_shutting_down():
+    async def main():
+        left.append(asyncio.create_task(pool.map(work, trickle([1]))))
+
+    pool, work, left = Pool(1), Work(), []
+    run_to_the_end(main(), loops.VirtualLoop)
+    assert (left[0].cancelled(), work.starts) == (True, [])

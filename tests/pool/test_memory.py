@@ -68,7 +68,7 @@ async def quietly(awaitable):
     try:
         await awaitable
     except Exception:
-        return
+        del awaitable  # or a handle and its error would refer to each other through this frame
 
 
 @every_front

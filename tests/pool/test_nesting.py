@@ -1,6 +1,8 @@
 """Tasks that use their own pool."""
 
 import asyncio
+import random
+from contextlib import suppress
 
 import pytest
 
@@ -8,6 +10,7 @@ from cuepool import Pool, PoolDeadlockError, Retry
 
 from ..loops import now
 from .support import (
+    Events,
     Work,
     assert_whole,
     boom,
@@ -250,3 +253,65 @@ async def test_stopping_the_outer_task_cancels_the_inner_one_once(way):
     await ending_of(outer)
     assert (inner.ends, now()) == ([(0, 1.5)], 1.5)
     await assert_whole(pool)
+
+
+async def test_a_ring_that_closes_when_another_item_ends_is_a_deadlock():
+    pool = Pool(9)
+    outer = pool.add(lambda: pool.map(lambda item: nap(1) if item else outer, [0, 1]))
+    assert isinstance(await ending_of(outer), PoolDeadlockError)
+    await assert_whole(pool)
+
+
+async def grow_tree(pool, rng, keys, depth):
+    """Use the pool in a random way, from tasks that do the same."""
+
+    def child(item):
+        return grow_tree(pool, rng, keys, depth - 1)
+
+    def key(item=None):
+        return rng.choice(keys)
+
+    await nap(rng.randrange(3))
+    if not depth:
+        return
+    items, way = range(rng.randrange(5)), rng.randrange(6)
+    if way == 0:
+        await pool.run(child, 0, key=key())
+    elif way == 1:
+        for handle in [pool.add(ending_of_call, child, key=key()) for _ in items]:
+            await handle
+    elif way == 2:
+        await pool.map(child, rng.choice([list, iter, trickle])(items), key=key)
+    elif way == 3:
+        await pool.map_settled(child, items, key=key, retry=Retry(retries=1, min_delay=1))
+    elif way == 4:
+        async with pool.each(child, items, key=key) as results:
+            async for _ in results:
+                await child(0)
+    else:
+        for _ in items:
+            await pool.wait_for_size_below(2)
+            pool.add(ending_of_call, child, key=key())
+
+
+async def ending_of_call(fn):
+    with suppress(PoolDeadlockError):
+        await fn(0)
+
+
+@pytest.mark.parametrize("seed", range(40))
+async def test_random_nesting_never_hangs(seed):
+    rng = random.Random(seed)
+    pool = Pool(rng.choice([1, 2, 3, 6, 20]), per_key_concurrency=rng.choice([1, 1, 2]))
+    await ending_of_call(lambda _: grow_tree(pool, rng, [None, "a", "b", "c"], 3))
+    await pool.drain()
+    await assert_whole(pool)
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_random_nesting_with_room_to_spare_raises_no_false_alarm(seed):
+    events = Events()
+    pool = Pool(500, per_key_concurrency=500, hooks=events.hooks)
+    await grow_tree(pool, random.Random(seed), [None, "a"], 3)
+    await pool.drain()
+    assert set(events.kinds) <= {"start", "success"}

@@ -332,3 +332,10 @@ def test_a_policy_shows_its_settings():
     retry = Retry(retries=2, backoff="exponential")
     assert (retry.attempts, retry.retries, retry.min_delay) == (3, 2, 0.1)
     assert "attempts=3, backoff='exponential', min_delay=0.1" in repr(retry)
+
+
+async def test_both_policies_may_await_and_the_slot_is_given_up_once():
+    pool, work = Pool(1), Work(fails=lambda item: now() == 1)
+    await pool.run(work, 0, retry=Retry(retries=1, retry_if=is_boom, backoff=lambda ctx: nap(1)))
+    assert work.start_times == [0, 3]
+    await assert_whole(pool)

@@ -253,3 +253,13 @@ async def test_endless_instant_work_lets_the_rest_of_the_loop_run(collect, optio
     collecting.cancel()
     await asyncio.gather(collecting, return_exceptions=True)
     assert (collecting.done(), now()) == (True, 0)
+
+
+async def test_cancelling_in_the_middle_of_a_keys_queue_keeps_the_order_of_the_rest():
+    pool, work = Pool(2), Work()
+    handles = add_keyed(pool, work, "a1 a2 a3 a4 a5")
+    for position in (2, 4):
+        handles[position].cancel()
+    add_keyed(pool, work, "a6")
+    await pool.drain()
+    assert work.starts == [("a1", 0), ("a2", 1), ("a4", 2), ("a6", 3)]

@@ -175,3 +175,26 @@ async def test_abort_from_a_signal_handler_stops_busy_work():
     finally:
         thread.join()
         os_signal.signal(os_signal.SIGUSR1, previous)
+
+
+async def test_a_task_that_abort_has_cancelled_stays_cancelled_when_a_slot_comes_free():
+    pool, signal = Pool(1), AbortSignal()
+    pool.add(nap, 1)
+    handle = pool.add(nap, 1, signal=signal)
+    signal.abort()
+    assert handle.done()
+    pool.resize(concurrency=2)
+    assert handle.status == "cancelled"
+    await pool.drain()
+
+
+@every_front
+@pytest.mark.parametrize("busy", [False, True], ids=["running", "queued"])
+async def test_the_reason_of_an_abort_outranks_that_of_a_later_cancel(call, busy):
+    pool, signal = Pool(1), AbortSignal()
+    if busy:
+        pool.add(nap, 9)
+    caller = await started(call(pool, nap, 9, signal=signal))
+    signal.abort("first")
+    pool.cancel("second")
+    assert (await ending_of(caller)).reason == "first"

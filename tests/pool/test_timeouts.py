@@ -246,3 +246,12 @@ async def test_a_result_around_the_turn_of_the_deadline_harms_no_other_task(coll
     await ending_of(collecting)
     assert await follower == 0.5
     await assert_whole(pool)
+
+
+async def test_a_cancel_during_grace_wins_even_if_the_attempt_outlives_it():
+    async def stubborn():
+        await outlast_cancels(9)
+
+    handle = Pool(1).add(stubborn, timeout=1)
+    later(1.5, handle.cancel, "why")
+    assert ((await ending_of(handle)).reason, now()) == ("why", 9)
