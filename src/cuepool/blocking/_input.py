@@ -87,8 +87,6 @@ class _CallerSource(Source):
         self._allowed = self._pulled + max(self._reader.room(), 1)
         if not self._reading:
             self._reading = True
-            if self._allowed > self._pulled + 1:
-                self._bell.expect_burst()
             self._desk.post(self._read_on)
         return WAIT
 

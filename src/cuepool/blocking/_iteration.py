@@ -76,8 +76,6 @@ class _Handover:
             self._values.append(
                 Fulfilled(job.index, job.item, value) if self._as_records else value
             )
-        if len(self._values) > 1:
-            self._bell.expect_burst()
         return True
 
     def _take_shown(self) -> None:
