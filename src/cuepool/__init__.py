@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from ._fronts.collections import Each
+from ._fronts.handle import TaskHandle
 from ._fronts.outlet import Results
 from ._fronts.pool import Pool
 from ._fronts.signatures import (
@@ -16,7 +17,6 @@ from ._fronts.signatures import (
     TaskOptions,
     UnaryTaskFunction,
 )
-from ._fronts.tasks import TaskHandle
 from ._values.checks import Cost, Duration, TaskKey
 from ._values.context import MapTaskContext, RecordContext, TaskContext
 from ._values.errors import (

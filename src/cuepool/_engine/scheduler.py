@@ -210,12 +210,14 @@ class Scheduler(Ledger):
     def cancel(self, jobs: Iterable[Job], reason: object, delivery: Delivery = "now") -> None:
         touched: dict[Group, None] = {}
         for job in jobs:
+            # A stop that is still on its way came first.
+            [why] = job.group.stop_request or (reason,)
             if job.worker is not None:
-                job.worker.cancel(reason, delivery)
+                job.worker.cancel(why, delivery)
             elif job.state < SUCCEEDED:
                 self._vacate(job)
                 self.cancelled += 1
-                self._report(job, CANCELLED, reason)
+                self._report(job, CANCELLED, why)
                 touched[job.group] = None
         self.advance(*touched)
 

@@ -21,7 +21,17 @@ def wake(future: asyncio.Future[None]) -> None:
 
 
 class Waits:
-    __slots__ = ("_checking", "_engine", "_keyed", "_woken", "active", "blocked", "drains", "sizes")
+    __slots__ = (
+        "_checking",
+        "_engine",
+        "_keyed",
+        "_maybe_ring",
+        "_woken",
+        "active",
+        "blocked",
+        "drains",
+        "sizes",
+    )
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -32,6 +42,7 @@ class Waits:
         self._keyed: set[Job] = set()
         self._woken = 0  # producers told that there is room, who have not yet run
         self._checking = False
+        self._maybe_ring = False  # a blocked job has awaited the handle of another
 
     def current_job(self) -> Job | None:
         worker = self._engine.crew.workers.get(asyncio.current_task())
@@ -53,8 +64,8 @@ class Waits:
             if job is not None:
                 del self.blocked[job]
                 self._keyed.discard(job)
+                self._maybe_ring = self._maybe_ring and bool(self.blocked)
                 self.active = bool(self.sizes or self.blocked)
-                del job  # it may come to hold an error that refers to this frame
 
     @property
     def is_drained(self) -> bool:
@@ -134,13 +145,14 @@ class Waits:
 
     def suspect_cycle(self) -> None:
         """A job is about to await a handle, whose job may in turn be awaiting it."""
-        self._engine.loop.call_soon(break_deadlock, self._engine, self.blocked)
+        self._maybe_ring = True
 
     def _check_for_deadlock(self) -> None:
         self._checking = False
         engine = self._engine
         if (
             len(self.blocked) >= engine.concurrency
+            or self._maybe_ring
             or engine.queue.parked
             or any(job.lane and (job.lane.queued or job.lane.due) for job in self._keyed)
         ):

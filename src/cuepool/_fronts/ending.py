@@ -105,7 +105,7 @@ class Ending(Group):
     def cut_short(self, reason: object) -> None:
         self.reading = self.express = False
         if self.stopped is None:
-            self.stopped = (reason,)
+            self.stopped = self.stop_request or (reason,)
 
     def interrupted(self, reason: object) -> None:
         """The pool's `cancel`, a signal, or the caller's cancellation."""

@@ -39,6 +39,7 @@ class Feed(Ending):
     """`open` counts the items that take up the window. A subclass lowers it as it lets them go."""
 
     __slots__ = (
+        "_asked",
         "_in_hand",
         "_is_inert",
         "_resting",
@@ -83,6 +84,7 @@ class Feed(Ending):
         self.tracked = False  # its records have contexts
         self.line: deque[Job] | None = None  # every open job in input order, if that matters
         self._in_hand: list[Any] = []  # an item that `refill` read and could not start
+        self._asked = False  # the source is fetching an item, for which there was room
         self.started = self._woken = self._resting = False
         source.connect(self)
 
@@ -137,7 +139,8 @@ class Feed(Ending):
         burst = 0
         while self.reading and self.stop_request is None:
             if self.open >= (self.buffer or engine.concurrency) and not (
-                self.elastic and (self.queued or self.retrying) and self.may_read_ahead()
+                self._asked
+                or (self.elastic and (self.queued or self.retrying) and self.may_read_ahead())
             ):
                 break
             burst += 1
@@ -148,6 +151,7 @@ class Feed(Ending):
             except BaseException as error:
                 self.input_raised(error)
                 break
+            self._asked = item is WAIT
             if type(item) is Gap:
                 if self._take_gap(item):
                     continue

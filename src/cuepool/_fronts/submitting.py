@@ -15,6 +15,7 @@ from .._values.context import TaskContext
 from .._values.outcomes import Fulfilled, Settled
 from .._values.signal import AbortSignal
 from .collections import Each, Order, run_map
+from .handle import TaskHandle
 from .options import (
     check_progress,
     check_recipe,
@@ -32,7 +33,7 @@ from .signatures import (
     TaskOptions,
     UnaryTaskFunction,
 )
-from .tasks import Labels, TaskHandle, Tasks, run_task
+from .tasks import Labels, Tasks, run_task
 
 if TYPE_CHECKING:
     pass
@@ -110,7 +111,7 @@ class Submitting:
         if loop is not self._engine.loop or loop is None:
             self._engine.bind()
         handle: TaskHandle[Any] = TaskHandle()
-        handle._job = tasks.submit(fn, args, labels)
+        tasks.submit(fn, args, labels, handle)
         return handle
 
     @overload

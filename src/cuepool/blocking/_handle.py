@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .._engine.job import SUCCEEDED
-from .._fronts import tasks
+from .._fronts import handle as on_the_loop
 from .._values import checks
 from .._values.checks import Duration, TaskKey
 from .._values.outcomes import TaskStatus
@@ -22,7 +22,7 @@ class TaskHandle(Generic[R_co]):
 
     __slots__ = ("__weakref__", "_handle")
 
-    def __init__(self, handle: tasks.TaskHandle[R_co]) -> None:
+    def __init__(self, handle: on_the_loop.TaskHandle[R_co]) -> None:
         self._handle = handle
 
     @property
@@ -50,10 +50,10 @@ class TaskHandle(Generic[R_co]):
         After `timeout` seconds it raises `TimeoutError`, and the task goes on.
         """
         seconds = checks.optional_duration("timeout", timeout)
-        job = self._handle._job
+        job: Any = self._handle._job
         # A job lets go of its function once its value is in place.
         if job.fn is None and (job.state == SUCCEEDED or background.is_this_thread):
-            return job.outcome()  # type: ignore[no-any-return]
+            return self._handle._outcome()
         # A wait with a timeout ends whatever happens, so it is no deadlock.
         return Desk(job.group.engine).wait(partial(self._result, seconds), watched=seconds is None)
 
