@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint coverage simulate soak bench
+.PHONY: demo test lint coverage simulate mutate soak bench
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/webhooks.py $(ARGS)
@@ -21,6 +21,9 @@ coverage: $(VENV)/has-test
 
 simulate: $(VENV)/has-test
 	$(BIN)/python -m tests.simulation $(ARGS)
+
+mutate: $(VENV)/has-test
+	$(BIN)/python -m tests.mutation $(ARGS)
 
 soak: $(VENV)/has-test
 	$(BIN)/python -m tests.soak $(ARGS)
