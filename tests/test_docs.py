@@ -44,3 +44,11 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_guarantee_names_a_test_that_exists():
+    page = ROOT / "docs" / "guarantees.md"
+    named = re.findall(r"\[`(\w+)`\]\(([^)]+\.py)\)", page.read_text(encoding="utf-8"))
+    assert len(named) > 20
+    for name, path in named:
+        assert f"def test_{name}(" in (page.parent / path).read_text(encoding="utf-8")
