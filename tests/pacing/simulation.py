@@ -32,6 +32,7 @@ class Scenario:
     noise: str = "none"
     errors: float = 0.0
     refusal_time: float = 0.0  # as a share of the latency
+    transit: float = 0.0  # the most that each way takes, likewise
     retry_after: float | None = None
     keyed: bool = False
     backoff: bool = False
@@ -89,6 +90,17 @@ class Service:
         return True
 
     async def call(self, item):
+        await self.travel()
+        try:
+            return await self.serve(item)
+        finally:
+            await self.travel()
+
+    async def travel(self):
+        if transit := self.scenario.transit:
+            await asyncio.sleep(transit * self.scenario.latency * self.random.random())
+
+    async def serve(self, item):
         scenario = self.scenario
         self.account()
         if not self.accepts():
@@ -129,10 +141,10 @@ class Service:
             self.line.popleft().set_result(None)
 
 
-async def play(scenario, **options):
+async def play(scenario):
     service = Service(scenario)
     patient = Retry(retries=RETRIES, backoff="exponential", min_delay=scenario.latency)
-    pool = Pool(Adaptive(500), retry=patient if scenario.backoff else RETRIES, **options)
+    pool = Pool(Adaptive(500), retry=patient if scenario.backoff else RETRIES)
     key = (lambda item: item % 1000) if scenario.keyed else None
     records = await pool.map_settled(service.call, range(scenario.calls), key=key)
     return Outcome(

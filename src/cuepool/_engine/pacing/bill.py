@@ -21,8 +21,8 @@ class Bill:
 
     def reserve(self, now: float) -> None:
         self._is_reserved = True
-        for meter, amount in self._shares():
-            meter.reserve(amount, now)
+        for budget in self.budgets:
+            budget.reserve(self.cost, now)
 
     def spend(self, now: float) -> None:
         if self._is_reserved:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..._values.errors import PoolValidationError
 from ..._values.rate import Rate, Rates, check_rates
-from .meter import Meter
+from .meter import EPSILON, Meter
 
 Cost = dict[str, float]
 
@@ -20,11 +20,12 @@ def amount_of(cost: Cost | None, rate: Rate) -> float:
 
 
 class Budget:
-    __slots__ = ("held_until", "meters", "setting", "wakes_at")
+    __slots__ = ("_promised", "held_until", "meters", "setting", "wakes_at")
 
     def __init__(self) -> None:
         self.meters: tuple[Meter, ...] = ()
         self.held_until = -inf
+        self._promised = inf  # the instant that a waiting job was last given
         self.setting: object = None  # the option that a key's rates came from
         self.wakes_at = inf  # when a key that was set aside is to be looked at again
 
@@ -63,7 +64,14 @@ class Budget:
         at = self.held_until
         for meter in self.meters:
             at = max(at, meter.opens_at(amount_of(cost, meter.rate), now))
+        if at > now + EPSILON:
+            self._promised = at
         return at
+
+    def reserve(self, cost: Cost | None, now: float) -> None:
+        late, self._promised = max(now - self._promised, 0), inf
+        for meter in self.meters:
+            meter.reserve(amount_of(cost, meter.rate), now, late)
 
     @property
     def matters_until(self) -> float:

@@ -63,6 +63,9 @@ class Governor:
         if call := self._calls.pop(job, None):
             self._controller.drop(call)
 
+    def rest(self) -> None:
+        self._refusals.clear()
+
     def make_room(self) -> bool:
         """Add a slot until the next call ends, if `max` allows."""
         engine = self._engine

@@ -29,12 +29,11 @@ class Spending:
 
 class Meter:
     # The history is a linked list, since a deque would be most of the cost of a key.
-    __slots__ = ("_due", "_kept_waiting", "_newest", "_oldest", "_reserved", "_spent", "rate")
+    __slots__ = ("_due", "_newest", "_oldest", "_reserved", "_spent", "rate")
 
     def __init__(self, rate: Rate) -> None:
         self.rate = rate
         self._due = -inf  # the next start on the even schedule
-        self._kept_waiting = False
         self._reserved = self._spent = 0.0
         self._oldest: Spending | None = None
         self._newest: Spending | None = None
@@ -64,14 +63,11 @@ class Meter:
             spending = spending.next
         if excess > 0 and self._reserved > EPSILON:
             at = max(at, now + rate.per)
-        if at > now + EPSILON:
-            self._kept_waiting = True
         return at
 
-    def reserve(self, amount: float, now: float) -> None:
+    def reserve(self, amount: float, now: float, late: float) -> None:
         if now - self._due > CATCH_UP:
-            self._due = now - CATCH_UP if self._kept_waiting else now
-        self._kept_waiting = False
+            self._due = now - min(late, CATCH_UP)
         self._due += amount * self._interval
         self._reserved += amount
 

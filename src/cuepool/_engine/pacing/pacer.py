@@ -52,6 +52,8 @@ class Pacer:
 
     def rest(self) -> None:
         self.waiting.close()
+        if self._governor is not None:
+            self._governor.rest()
 
     def change_loop(self, previous: asyncio.AbstractEventLoop) -> None:
         """Keep the history, and write off what the last loop left unfinished."""

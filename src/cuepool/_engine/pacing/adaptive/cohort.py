@@ -40,7 +40,7 @@ class Reading(NamedTuple):
         """How many times slower these calls were than `other`'s, and the standard error of that."""
         # Few calls may well understate their own spread.
         spread = max(other.deviation, self.deviation * min(other.mean / self.mean, 1))
-        error = spread * sqrt(1 / self.calls + 1 / (other.calls - 3))
+        error = sqrt(max(spread, self.deviation) ** 2 / self.calls + spread**2 / (other.calls - 3))
         return 1 + (self.mean - other.mean) / other.whole_mean, error / other.whole_mean
 
     def allows(self, latency: float) -> bool:
@@ -74,7 +74,6 @@ class Cohort:
         self.size = size
         self.least_crowd = least_crowd
         self.pending: set[Call] = set()
-        self.timeouts = 0
         self.crowd = 0.0  # the mean number in flight as its calls started
         self._latencies: list[float] = []
         self._passed_by = 0  # other calls that have ended since it was full

@@ -1,10 +1,11 @@
-"""Joins the two searches: the throttle learns from refusals, and the window from latency."""
+"""Joins three searches, which learn from refusals, from latency and from timeouts."""
 
 from __future__ import annotations
 
 from itertools import count
 
 from .call import Call
+from .ceiling import Ceiling
 from .throttle import Throttle
 from .window import Window
 
@@ -14,14 +15,15 @@ _SHORTEST_CALL = 1e-6
 
 class Controller:
     def __init__(self, least: int, most: int) -> None:
-        self.least, self.most = least, most
+        self.most = most
+        self._ceiling = Ceiling(least, most)
         self._window = Window(least, most)
         self._throttle = Throttle(least, most)
         self._serial = count(1).__next__
 
     @property
     def limit(self) -> int:
-        return min(self._window.size, self._throttle.limit)
+        return min(self._window.size, self._throttle.limit, self._ceiling.limit)
 
     def opens_at(self, crowd: int, now: float) -> float:
         """The earliest start for a call that would make `crowd` in flight."""
@@ -31,6 +33,7 @@ class Controller:
         call = Call(self._serial(), crowd, now)
         self._throttle.start(call, self.limit)
         self._window.start(call)
+        self._ceiling.start(call)
         return call
 
     def succeeded(self, call: Call, now: float) -> None:
@@ -39,7 +42,8 @@ class Controller:
         self._window.succeeded(call, latency, now)
 
     def timed_out(self, call: Call, now: float) -> None:
-        self._window.timed_out(call, max(now - call.began, _SHORTEST_CALL), now)
+        self._ceiling.timed_out(call, self.limit, now)
+        self._window.measure(call, now - call.began, now)
 
     def refused(self, call: Call, hold: float, now: float) -> None:
         """`hold` is how long the service has stopped the whole pool for."""

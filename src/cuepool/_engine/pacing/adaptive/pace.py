@@ -5,8 +5,9 @@ from __future__ import annotations
 from math import inf, log
 
 # What a lone refusal leaves of the rate, and what a run of them leaves at the least.
-_CUT = 0.93
+_CUT = 0.94
 _DEEPEST_CUT = 0.5
+_SLOWEST = 1 / 60
 # Probes that cost a hold are rare, so the time between them is spent closer to the limit.
 _COSTLY_CUT = 0.96
 # A probe is due after this many starts for each refusal that the last one cost,
@@ -16,7 +17,7 @@ _SECONDS_PER_HOLD = 18
 # The most that one start adds: a share of the rate, and starts per latency.
 _STEEPEST_SHARE = 0.25
 _STEEPEST_PER_LATENCY = 3
-# Timers are late, by several starts at a high rate.
+# Timers cannot keep gaps shorter than this, so such starts catch up when they are late.
 _CATCH_UP = 0.002
 
 
@@ -41,7 +42,9 @@ class Pace:
             slope = self._slope() if self.patience else inf
             steepest = min(self.rate * _STEEPEST_SHARE, _STEEPEST_PER_LATENCY / latency)
             self.rate += min(self.rate * slope, steepest)
-        self.due = max(self.due, now - _CATCH_UP if self.kept_waiting else now) + 1 / self.rate
+        gap = 1 / self.rate
+        catches_up = self.kept_waiting and gap < _CATCH_UP
+        self.due = max(self.due, now - _CATCH_UP if catches_up else now) + gap
         self.kept_waiting = self.kept_waiting and self.due <= now
         self._starts += 1
 
@@ -58,7 +61,12 @@ class Pace:
         self._depth = -log(min(share**0.6, _CUT))
         if costly and self.patience and not self._relapses:
             share, self._depth = _COSTLY_CUT, -log(_COSTLY_CUT)
-        self.rate = min(self.rate, refused_rate * share)
+        self.rate = max(min(self.rate, refused_rate * share), _SLOWEST)
+
+    def fall_to(self, sustained_rate: float) -> None:
+        """Halving is too slow for a pace that is out by orders of magnitude."""
+        if self._relapses >= 3:
+            self.rate = max(min(self.rate, 1.5 * sustained_rate), _SLOWEST)
 
     def restart(self, due: float) -> None:
         self.due, self.kept_waiting = due, False

@@ -12,6 +12,7 @@ from math import inf
 
 from .call import Call
 from .pace import Pace
+from .strays import Strays
 from .wall import Wall
 
 # Stands in for the latency until a call has succeeded.
@@ -29,6 +30,7 @@ class Throttle:
         self._most = most
         self._pace = Pace()
         self._wall = Wall(least)
+        self._strays = Strays()
         self._latency = _FIRST_GUESS
         self._successes = 0
         self._recent: deque[Call] = deque(maxlen=2 * most + _EVIDENCE)
@@ -51,6 +53,7 @@ class Throttle:
 
     def start(self, call: Call, limit: int) -> None:
         self._recent.append(call)
+        self._strays.start()
         pace = self._pace
         call.rate, call.paced = pace.rate, pace.kept_waiting and pace.rate < inf
         pace.start(call.began, self._latency)
@@ -68,6 +71,8 @@ class Throttle:
             self._take_off(_PROBE_SPEED * wall)
 
     def refused(self, call: Call, hold: float, now: float) -> None:
+        if not hold and self._strays.excuse():
+            return
         call.refused = True
         for later in takewhile(lambda it: it.serial > call.serial, reversed(self._recent)):
             later.crowd -= 1  # the service never counted this one
@@ -102,13 +107,30 @@ class Throttle:
         else:
             # An outage must not wear the pace down, so most of a streak only waits.
             if self._streak <= 2 or wall:
-                in_flight = wall or (inf if call.paced else 2 * call.crowd + 2)
-                span = call.began - accepted[-1].began if accepted else 0
-                accepted_rate = (len(accepted) - 1) / span if span > 0 else 0
-                refused_rate = min(call.rate, in_flight / self._latency)
-                pace.cut(refused_rate, accepted_rate, costly=hold * refused_rate > 1)
+                self._cut(call, accepted, hold, wall)
+            rate = min(pace.rate, call.crowd / self._latency)
+            if not hold and self._strays.explain(call.serial, rate):
+                self._take_off(pace.rate * self._latency)
+                return
             gap = max(1 / pace.rate, now - call.began if self._streak > 1 else 0)
             pace.restart(last.began + _doubled(gap, self._streak - 1))
+
+    def _cut(self, call: Call, accepted: list[Call], hold: float, wall: int) -> None:
+        # A pace that held nothing back says little of how fast calls really went.
+        in_flight = wall or (inf if call.paced else 2 * call.crowd + 2)
+        refused_rate = min(call.rate, in_flight / self._latency)
+        span = call.began - accepted[-1].began if accepted else 0
+        accepted_rate = (len(accepted) - 1) / span if span > 0 else 0
+        self._pace.cut(refused_rate, accepted_rate, costly=hold * refused_rate > 1)
+        if accepted and not hold:
+            self._pace.fall_to(self._sustained_rate(call, accepted))
+
+    def _sustained_rate(self, call: Call, accepted: list[Call]) -> float:
+        """The rate of `accepted`, counting the wait after the refusals before them."""
+        for earlier in reversed(self._recent):
+            if earlier.serial < accepted[-1].serial and not earlier.refused:
+                return len(accepted) / max(call.began - earlier.began, 1e-9)
+        return inf
 
 
 def _doubled(seconds: float, times: int) -> float:

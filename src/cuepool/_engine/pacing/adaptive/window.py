@@ -7,6 +7,7 @@ If a drain makes no difference, the calls have simply become slower, and it is u
 
 from __future__ import annotations
 
+from functools import reduce
 from math import ceil
 from typing import NamedTuple
 
@@ -27,8 +28,6 @@ _MOST_DOUBTS = 4
 # A shallow drain cannot show that what passes for unloaded has a queue in it, so some go deeper.
 _SHALLOW, _DEEP, _DEEPEST = 0.9, 0.7, 0.2
 _DRAINS_PER_DEEP = 6
-# A call that timed out would have taken longer.
-_TIMEOUT_WEIGHT = 4
 
 
 class _Drain(NamedTuple):
@@ -47,7 +46,8 @@ class Window:
         self.size = min(max(FIRST_SIZE, least), most)
         self._unrounded = float(self.size)
         self._opening = (1.0 + _OPENING_GAIN) * self.size  # how far it may open; 0 once it has
-        self._peak = self._step = self._doubts = self._drains = 0
+        self._peak = self._step = self._drains = 0
+        self._doubts: list[Reading] = []
         self._unloaded: Reading | None = None
         self._drain: _Drain | None = None
         self._cohort = Cohort(FIRST_SIZE, least_crowd=0)
@@ -57,7 +57,7 @@ class Window:
         self._cohort.offer(call)
 
     def succeeded(self, call: Call, latency: float, now: float) -> None:
-        self._measure(call, latency, now)
+        self.measure(call, latency, now)
         if not self._opening:
             return
         if self._unloaded is None or self._unloaded.allows(latency):
@@ -67,24 +67,17 @@ class Window:
             self.size = max(self.size - 1, ceil(self._cohort.least_crowd), self._least)
         self._unrounded = self.size
 
-    def timed_out(self, call: Call, latency: float, now: float) -> None:
-        self._cohort.timeouts += call in self._cohort.pending
-        self._measure(call, latency * _TIMEOUT_WEIGHT, now)
-
     def drop(self, call: Call) -> None:
         self._cohort.pending.discard(call)
 
-    def _measure(self, call: Call, latency: float, now: float) -> None:
+    def measure(self, call: Call, latency: float, now: float) -> None:
         cohort = self._cohort
         cohort.measure(call, latency)
         if not cohort.is_done(patience=8 * self._most):
             return
         reading = cohort.close(now)
         drain, self._drain = self._drain, None
-        if 2 * cohort.timeouts > cohort.size:
-            self._step = self._opening = 0
-            self._resize(self.size / 2)
-        elif self._unloaded is None:
+        if self._unloaded is None:
             self._unloaded = reading
             self._grow(cohort.crowd, reading)
         elif drain is None:
@@ -96,9 +89,12 @@ class Window:
         slowdown, error = reading.over(unloaded)
         if slowdown - error < _CLEAR:
             if slowdown - error < 1:
-                self._unloaded = unloaded.merged(reading)
+                # Doubts at a lower load were noise. To keep only quick readings would skew it.
+                cleared = [it for it in self._doubts if not reading.is_faster_than(it)]
+                cleared = cleared if slowdown < _CLEAR else []
+                self._unloaded = reduce(Reading.merged, [*cleared, reading], unloaded)
             self._grow(crowd, unloaded)
-        elif slowdown - 1.5 * error > _QUEUED or self._doubts >= _MOST_DOUBTS:
+        elif slowdown - 1.5 * error > _QUEUED or len(self._doubts) >= _MOST_DOUBTS:
             # An opening that began with steady latency has seen the unloaded one for sure.
             is_sure = self._opening and unloaded.noise < 0.15
             is_deep = not (self._drains % _DRAINS_PER_DEEP or is_sure)
@@ -106,11 +102,11 @@ class Window:
             share = (_DEEP if is_deep else _SHALLOW) / (slowdown - error)
             self._cut(_Drain(reading, crowd, self.size, self._opening, is_deep), share)
         elif self._opening and slowdown - 3 * error < 1:
-            self._doubts += 1
+            self._doubts.append(reading)
             self._unloaded = unloaded.merged(reading) if unloaded.is_thin else unloaded
             self._resize(self.size)
         else:
-            self._doubts += 1
+            self._doubts.append(reading)
             self._step = self._opening = 0
             self._resize(self._unrounded * _CREEP)
 
@@ -118,11 +114,11 @@ class Window:
         self, reading: Reading, crowd: float, unloaded: Reading, drain: _Drain
     ) -> None:
         slowdown, error = reading.over(unloaded)
-        relief, relief_error = drain.reading.over(reading)
+        relief, relief_error = drain.reading.mean / reading.mean, drain.reading.over(reading)[1]
         cut, can_cut = max(drain.crowd / crowd, 1), self.size > self._least
         if 1 / _CLEAR - relief_error < relief < cut ** (1 / 3):
             # It made no difference.
-            self._unloaded = reading.merged(drain.reading)
+            self._unloaded = reading.merged(drain.reading) if reading.is_thin else reading
             self._opening, self._step = drain.opening, 2
             if slowdown - 2 * error > _CLEAR:
                 self._drains = 0  # unless the service shrank just then, which a deep one will show
@@ -132,7 +128,7 @@ class Window:
             again = drain._replace(reading=reading, crowd=crowd)
             self._cut(again, _SHALLOW / (slowdown - error))
         elif can_cut and (
-            reading.is_faster_than(unloaded) or (drain.is_deep and relief > cut**0.75)
+            reading.is_faster_than(unloaded) or (drain.is_deep and relief > cut**0.8)
         ):
             # Latency fell all the way with the load, so there may be a queue even here.
             self._unloaded = reading
@@ -147,7 +143,7 @@ class Window:
             self._resize(max(drain.crowd / max(slowdown - error, 1) * _STEPS[0], self.size + 1))
 
     def _grow(self, crowd: float, unloaded: Reading) -> None:
-        self._doubts = 0
+        self._doubts.clear()
         if self._opening:
             # The noisier the latency, the longer a queue takes to show.
             self._opening = max(self._opening, crowd * _OPENING_LEAD / (1 + 6 * unloaded.noise))
@@ -158,7 +154,8 @@ class Window:
 
     def _cut(self, drain: _Drain, share: float) -> None:
         self._drain = drain
-        self._step = self._opening = self._doubts = 0
+        self._step = self._opening = 0
+        self._doubts.clear()
         self._resize(min(int(drain.crowd * max(share, _DEEPEST) + 0.25), self.size - 1))
 
     def _resize(self, size: float) -> None:

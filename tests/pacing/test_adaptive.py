@@ -1,0 +1,235 @@
+import asyncio
+import random
+
+import pytest
+
+from cuepool import Adaptive, Hooks, Overloaded, Pool, PoolDeadlockError, Rate
+
+from ..loops import now
+from .helpers import Log
+from .simulation import KINDS, NOISES, Scenario, Service, draw, simulate
+
+
+@pytest.mark.parametrize("seed", range(len(NOISES)))
+@pytest.mark.parametrize("changing", [False, True], ids=["steady", "changing"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_reaches_most_of_what_a_service_allows_with_few_refusals(kind, changing, seed):
+    outcome = simulate(draw(kind, seed, changing=changing))
+    assert outcome.met, outcome
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        Scenario("cap", 1, 0.1, noise="exponential"),
+        Scenario("cap", 200, 0.1, 4000),
+        Scenario("cap", 100, 0.1, 4000, noise="mild", transit=0.04),
+        Scenario("cap", 10, 1, retry_after=1),
+        Scenario("cap", 20, 0.05, retry_after=1, keyed=True),
+        Scenario("rate", 1, 0.01),
+        Scenario("rate", 5000, 0.001),
+        Scenario("rate", 15, 0.1, keyed=True),
+        Scenario("rate", 10, 0.1, retry_after=1),
+        Scenario("rate with burst", 20, 0.01, retry_after=1),
+        Scenario("queue", 2, 0.1),
+    ],
+    ids=lambda it: f"{it.kind} {it.limit} {it.retry_after}",
+)
+def test_it_does_so_at_the_edges_too(scenario):
+    outcome = simulate(scenario)
+    assert outcome.met, outcome
+
+
+def watched(adaptive, **options):
+    """A pool, and its concurrency at every start."""
+    limits = []
+    hooks = Hooks(on_start=lambda event: limits.append(pool.stats().concurrency))
+    pool = Pool(adaptive, hooks=hooks, **options)
+    return pool, limits
+
+
+async def test_it_rises_to_max_and_no_further(front):
+    pool, limits = watched(Adaptive(40))
+    await front(pool, Log(1), range(400))
+    assert (limits[0], max(limits), limits[-1]) == (4, 40, 40)
+    assert now() < 14
+
+
+async def test_stats_shows_the_cap_that_it_found(front):
+    pool, limits = watched(Adaptive(100), retry=8)
+    await front(pool, Service(Scenario("cap", 7, 1)).call, range(400))
+    assert set(limits[200:]) == {7, 8}
+
+
+async def test_at_min_it_spaces_starts_out_rather_than_go_lower():
+    pool, limits = watched(Adaptive(100, min=5), retry=8)
+    service = Service(Scenario("cap", 2, 1))
+    await pool.map(service.call, range(1000))
+    assert min(limits) == 5
+    assert service.refused < 60
+
+
+@pytest.mark.parametrize("key", [None, str])
+async def test_retry_after_is_obeyed(key):
+    log = Log(errors={0: [Overloaded(30)]})
+    await Pool(Adaptive(1), retry=1).map(log, [0, 0], key=key)
+    assert log.times == pytest.approx([0, 30, 30])
+
+
+async def test_a_rate_still_applies():
+    log = Log(0.1)
+    await Pool(Adaptive(50), rate=Rate(2)).map(log, range(50))
+    assert log.times == [item / 2 for item in range(50)]
+
+
+@pytest.mark.loops("asyncio")
+async def test_timeouts_bring_it_down():
+    running = timeouts = 0
+
+    async def hangs_when_crowded(item):
+        nonlocal running, timeouts
+        running += 1
+        timeouts += running > 20
+        try:
+            await asyncio.sleep(100 if running > 20 else 1)
+        finally:
+            running -= 1
+
+    pool, limits = watched(Adaptive(500), timeout=2, retry=20)
+    await pool.map(hangs_when_crowded, range(3000))
+    assert max(limits[1500:]) < 60
+    assert timeouts < 600
+
+
+@pytest.mark.loops("asyncio")
+async def test_it_comes_down_to_min_if_every_call_times_out():
+    pool = Pool(Adaptive(500, min=2), timeout=1)
+    await pool.map_settled(Log(5), range(100))
+    assert pool.stats().concurrency == 2
+
+
+@pytest.mark.loops("asyncio")
+@pytest.mark.parametrize("trouble", ["errors", "stray timeouts", "slower calls", "two speeds"])
+async def test_trouble_that_load_does_not_cause_does_not_collapse_it(trouble):
+    rng = random.Random(1)
+
+    async def call(item):
+        if trouble == "errors" and rng.random() < 0.3:
+            raise OSError
+        slow = {
+            "stray timeouts": rng.random() < 0.15,
+            "slower calls": item > 1000,
+            "two speeds": rng.random() < 0.5,
+        }.get(trouble)
+        await asyncio.sleep((99 if trouble == "stray timeouts" else 5) if slow else 1)
+
+    pool, limits = watched(Adaptive(50), timeout=10)
+    await pool.map_settled(call, range(4000))
+    assert sum(limits[1000:]) / 3000 > 42
+
+
+@pytest.mark.loops("asyncio")
+@pytest.mark.parametrize("share", [0.01, 0.05, 0.1, 0.2])
+async def test_refusals_that_come_at_any_pace_do_not_collapse_it(share):
+    rng = random.Random(1)
+
+    async def call(item):
+        if rng.random() < share:
+            raise Overloaded
+        await asyncio.sleep(1)
+
+    await Pool(Adaptive(20), retry=10).map(call, range(4000))
+    assert now() < 4000 / 20 * 2
+
+
+@pytest.mark.loops("asyncio")
+@pytest.mark.parametrize("seed", range(30))
+async def test_whatever_the_service_does_every_task_ends_and_the_limit_stays_in_bounds(seed):
+    rng = random.Random(seed)
+    least = rng.choice([1, 1, 3])
+    most = least + rng.choice([0, 1, 10, 300])
+    moods = [[rng.random() ** 3 for _ in range(4)] for _ in range(5)]
+
+    async def call(item):
+        if duration := rng.choice([0, 0, 0.001, 1, 1, 9]):
+            await asyncio.sleep(duration)
+        errors = [None, OSError(), Overloaded(), Overloaded(rng.choice([0, 2]))]
+        if error := rng.choices(errors, moods[item // 100])[0]:
+            raise error
+
+    pool, limits = watched(Adaptive(most, min=least), timeout=5, retry=1)
+    await pool.map_settled(call, range(500), key=lambda item: item % 50 if seed % 2 else None)
+    assert pool.stats().completed == 500
+    assert least <= min(limits) <= max(limits) <= most
+
+
+@pytest.mark.loops("asyncio")
+async def test_one_key_that_is_always_refused_does_not_slow_the_others():
+    done = []
+
+    async def fetch(item):
+        if item % 10 == 0:
+            raise Overloaded
+        await asyncio.sleep(1)
+        done.append(now())
+
+    await Pool(Adaptive(50)).map_settled(fetch, range(3000), key=lambda n: n if n % 10 else "bad")
+    assert done[-1] < 2700 / 50 / 0.8
+
+
+@pytest.mark.loops("asyncio")
+async def test_it_backs_off_during_an_outage_and_recovers_after_it():
+    refused = 0
+
+    async def call(item):
+        nonlocal refused
+        if 10 < now() < 70:
+            refused += 1
+            raise Overloaded
+        await asyncio.sleep(0.5)
+
+    await Pool(Adaptive(50), retry=20).map(call, range(5000))
+    assert refused < 80
+    assert now() < 60 + 50 + 40
+
+
+@pytest.mark.loops("asyncio")
+async def test_a_few_calls_that_never_end_do_not_stop_it_from_rising():
+    pool, limits = watched(Adaptive(30))
+    stuck = [pool.add(asyncio.sleep, 9999) for _ in range(3)]
+    await pool.map(Log(1), range(1000))
+    assert limits[-1] == 30
+    for handle in stuck:
+        handle.cancel()
+    await pool.drain()
+
+
+async def test_a_limit_that_is_not_used_does_not_grow():
+    pool = Pool(Adaptive(500))
+    for item in range(100):
+        await pool.run(Log(1), item)
+    assert pool.stats().concurrency == 4
+
+
+async def test_nested_tasks_get_more_slots_while_max_allows():
+    async def nest(depth):
+        return 0 if depth == 0 else 1 + await pool.run(nest, depth - 1)
+
+    pool = Pool(Adaptive(10))
+    assert await pool.run(nest, 9) == 9
+    with pytest.raises(PoolDeadlockError):
+        await pool.run(nest, 10)
+
+
+async def test_resize_switches_between_a_fixed_limit_and_an_adaptive_one():
+    pool, limits = watched(2)
+    loop = asyncio.get_running_loop()
+    loop.call_at(2.5, lambda: pool.resize(concurrency=Adaptive(20)))
+    loop.call_at(10.5, lambda: pool.resize(concurrency=3))
+    await pool.map(Log(1), range(200))
+    assert (limits[0], max(limits), limits[-1]) == (2, 20, 3)
+
+
+async def test_calls_that_take_no_time_run_to_the_end(front):
+    assert sorted(await front(Pool(Adaptive(20)), abs, range(500))) == list(range(500))
+    assert now() < 0.01
