@@ -5,7 +5,7 @@ import sys
 
 from . import harness
 
-SUITES = ["pool", "streams", "scale", "wide", "http", "executors", "pacing", "watching"]
+SUITES = ["pool", "streams", "scale", "wide", "http", "executors", "pacing", "adaptive", "watching"]
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or SUITES

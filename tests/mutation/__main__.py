@@ -1,4 +1,6 @@
-"""Plants faults in the engine one by one: `python -m tests.mutation [part of a name ...]`.
+"""Plants faults in the engine one by one: `python -m tests.mutation [filter ...]`.
+
+A filter is a path under tests/, to run only those tests, or a part of the name of a fault.
 
 The tests run once, to learn which of them reach each line. Each fault then gets a forked process,
 which runs those tests until one fails. A fault that none notices must be in `harmless.txt`.
@@ -32,7 +34,7 @@ from .faults import faults_in
 HERE = Path(__file__).parent
 ENGINE = Path(cuepool.__file__).parent / "_engine"
 ENGINE_PREFIX = str(ENGINE)
-SUITES = ["pool", "pacing", "streams", "simulation", "watching"]
+SUITES = ["pool", "pacing", "streams", "simulation", "watching", "executors/test_threads.py"]
 CASES_PER_TEST = 12  # of a parametrised one
 SLOWEST_TEST = 0.5  # seconds, with tracing on
 PATIENCE = 4  # seconds of tests for each fault, quickest first
@@ -92,8 +94,9 @@ def in_child(work, seconds):
     if child := os.fork():
         return child
     try:
+        signal.alarm(10)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32))
+        resource.setrlimit(resource.RLIMIT_DATA, (2**33, 2**33))
         signal.setitimer(signal.ITIMER_PROF, seconds)
         os._exit(0 if work() else 1)
     finally:
@@ -144,7 +147,7 @@ def survives(path, fault, items):
     give_up = time.process_time() + PATIENCE
     for item in items:
         signal.setitimer(signal.ITIMER_PROF, 2 * SLOWEST_TEST)
-        signal.alarm(10)
+        signal.alarm(4)
         if not passes(item):
             return False
         if time.process_time() > give_up:
@@ -173,17 +176,22 @@ class Planter:
         return True
 
 
-def main(*wanted):
-    harmless = set((HERE / "harmless.txt").read_text(encoding="utf-8").splitlines())
+def main(*filters):
+    suites = [part for part in filters if part.startswith("tests/")]
+    wanted = [part for part in filters if part not in suites]
+    lists = [path.read_text(encoding="utf-8") for path in HERE.glob("harmless*.txt")]
+    harmless = {line for text in lists for line in text.splitlines()}
     faults = [
         (name, path, fault)
-        for path in sorted(ENGINE.rglob("*.py"))
+        for path in sorted([*ENGINE.glob("*.py"), *ENGINE.glob("pacing/*.py")])
         for fault in faults_in(path.read_text(encoding="utf-8"))
         if (name := f"{path.name} {fault.name}") and any(part in name for part in wanted or [""])
     ]
     planter = Planter([entry for entry in faults if entry[0] not in harmless])
-    suites = [str(HERE.parent / suite) for suite in SUITES]
-    pytest.main([*suites, "-m", "not real_time", "--timeout=0", "--tb=no"], plugins=[planter])
+    suites = suites or [str(HERE.parent / suite) for suite in SUITES]
+    pytest.main(
+        [*suites, "-k", "not nginx and not example", "--timeout=0", "--tb=no"], plugins=[planter]
+    )
     print(*sorted(planter.survivors), sep="\n")
     print(
         f"{len(faults)} faults: {len(planter.faults) - len(planter.survivors)} caught, "

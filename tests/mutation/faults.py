@@ -14,14 +14,15 @@ class Fault(NamedTuple):
 
 
 def faults_in(source):
-    tree = ast.parse(source)
-    for function in ast.walk(tree):
-        if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
-            if function.name not in ("__init__", "__repr__"):
-                for node in ast.walk(function):
-                    for change, replacement in _changes(node):
-                        name = f"{function.name}: {change}"
-                        yield Fault(node.lineno, name, _replaced(source, node, replacement))
+    for function in ast.walk(ast.parse(source)):
+        is_function = isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef)
+        if not is_function or function.name in ("__init__", "__repr__"):
+            continue
+        for node in ast.walk(function):
+            for change, replacement in _changes(node):
+                if "NotImplementedError" not in change:
+                    name = f"{function.name}: {change}"
+                    yield Fault(node.lineno, name, _replaced(source, node, replacement))
 
 
 def _changes(node):

@@ -1,4 +1,5 @@
 import logging
+import random
 
 import pytest
 from hypothesis import HealthCheck, given, seed, settings
@@ -39,3 +40,13 @@ def explore(new_loop, first_seed, examples, least_steps=1):
 def test_random_histories_keep_every_promise(kind, least_steps, caplog):
     assert explore(loops.VIRTUAL[kind], 1, 100, least_steps) >= 100
     assert not caplog.records
+
+
+@pytest.mark.parametrize("first_seed", range(0, 120, 10))
+def test_a_few_fixed_histories_keep_every_promise(first_seed):
+    """Quick enough for the fault planter, which leaves out slow tests."""
+    for world_seed in range(first_seed, first_seed + 10):
+        rng = random.Random(world_seed)
+        loops.run(
+            simulate(world_seed, [(rng.choice(ACTIONS), rng.getrandbits(32)) for _ in range(25)])
+        )
