@@ -3,9 +3,9 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from ._fronts.collections import Each
+from ._fronts.consuming import Results
+from ._fronts.each import Each
 from ._fronts.handle import TaskHandle
-from ._fronts.outlet import Results
 from ._fronts.pool import Pool
 from ._fronts.signatures import (
     ExecutorOption,

@@ -7,7 +7,6 @@ from contextvars import Context
 from .._engine.engine import Engine
 from .._engine.group import Group, Terms
 from .._engine.interruption import Delivery
-from .._engine.job import FAILED, Job
 from .._values.errors import PoolCancelledError, uncancelling
 from .._values.signal import listen, unlisten
 from .call import Call
@@ -85,16 +84,6 @@ class Ending(Group):
             self.error = error
         if self.fail_fast:
             self.abandon(error, "soon")
-
-    def job_failed(self, job: Job) -> None:
-        """For a fail-fast collection, a job did not succeed."""
-        if job.state == FAILED:
-            self.fail(job.value)
-        elif self.stopped is not None:
-            self.lost = True
-        else:
-            self.fail(PoolCancelledError(job.value))
-        job.value = None
 
     def abandon(self, reason: object, delivery: Delivery = "now") -> None:
         self.reading = self.express = False

@@ -16,7 +16,8 @@ from .._values import checks
 from .._values.errors import without_first_frame
 from .call import Call
 from .ending import Ending
-from .sources import END, WAIT, Gap, Source, SyncSource
+from .inputs import SyncSource
+from .sources import END, WAIT, Gap, Source
 
 # How far a sequence is read beyond the window to find work for an idle slot.
 _MOST_WAITING_FOR_KEYS = 50_000

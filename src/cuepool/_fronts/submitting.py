@@ -14,8 +14,10 @@ from .._values.checks import Cost, Duration, TaskKey
 from .._values.context import TaskContext
 from .._values.outcomes import Fulfilled, Settled
 from .._values.signal import AbortSignal
-from .collections import Each, Order, run_map
+from .collections import Order
+from .each import Each
 from .handle import TaskHandle
+from .mapping import run_map
 from .options import (
     check_progress,
     check_recipe,

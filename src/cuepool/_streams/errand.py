@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._fronts.call import Call
-from .._fronts.sources import AsyncSource, Reader
+from .._fronts.inputs import AsyncSource
+from .._fronts.sources import Reader
 from .._values.errors import FatalError, PoolCancelledError, chained
 
 

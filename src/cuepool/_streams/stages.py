@@ -5,7 +5,8 @@ from __future__ import annotations
 from time import perf_counter
 from typing import Any
 
-from .._fronts.sources import END, WAIT, Gap, Reader, Source, SyncSource, open_source
+from .._fronts.inputs import SyncSource, open_source
+from .._fronts.sources import END, WAIT, Gap, Reader, Source
 from .._values.context import RecordContext
 from .._values.signal import AbortSignal, call_from_anywhere, listen, unlisten
 from .scope import Opener, Scope

@@ -7,8 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from .._fronts.call import Call
+from .._fronts.consuming import Claim, Consumable
 from .._fronts.options import check_progress
-from .._fronts.outlet import Claim, Consumable
 from .._fronts.signatures import Items
 from .._fronts.sources import Source
 from .._values import checks

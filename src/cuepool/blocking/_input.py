@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from .._fronts.call import Call
-from .._fronts.sources import END, WAIT, Input, Reader, Source, SyncSource
+from .._fronts.inputs import Input, SyncSource
+from .._fronts.sources import END, WAIT, Reader, Source
 from .._values import checks
 from .._values.errors import raisable
 from ._bell import Bell

@@ -12,7 +12,8 @@ from typing import Any, Generic, Self, TypeVar
 
 from .._engine.engine import Engine
 from .._engine.job import SUCCEEDED
-from .._fronts.outlet import Consumable, Outlet, Results
+from .._fronts.consuming import Consumable, Results
+from .._fronts.outlet import Outlet
 from .._values.outcomes import Fulfilled
 from ._background import background
 from ._bell import Bell

@@ -1,0 +1,190 @@
+"""Sources that read the user's iterables and async iterables."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Generator, Iterator
+from functools import partial
+from typing import Any
+
+from .._engine.waits import wake
+from .._values.errors import PoolCancelledError, chained, raisable
+from .call import Call
+from .sources import END, WAIT, Gap, Reader, Source
+
+# Reading these runs no code of the user's.
+_INERT = frozenset({list, range, tuple})
+
+
+class Input:
+    """An input that brings its own `Source`."""
+
+    def _open_source(self, call: Call) -> Source:
+        raise NotImplementedError
+
+
+class OwnIterator:
+    """cuepool's own async iterators, which are closed like generators."""
+
+    __slots__ = ()
+
+
+def open_source(call: Call, items: Any) -> Source:
+    """Nothing of `items` is touched before the first pull."""
+    if type(items) not in _INERT:
+        if isinstance(items, Input):
+            return items._open_source(call)
+        if hasattr(type(items), "__aiter__"):
+            return AsyncSource(call, items)
+    return SyncSource(call, items)
+
+
+def _report_close_error(call: Call, error: Exception) -> None:
+    message = "cuepool: an input raised while it was being closed"
+    call.loop.call_exception_handler({"message": message, "exception": error})
+
+
+def _ended() -> Gap:
+    return END
+
+
+class SyncSource(Source):
+    __slots__ = ("_call", "_iterator", "pull", "runs_user_code")
+
+    def __init__(self, call: Call, items: Any) -> None:
+        self._call = call
+        self._iterator: Iterator[Any] | None = None
+        self.runs_user_code = type(items) not in _INERT
+        if self.runs_user_code:
+            self.pull = partial(self._open, items)  # type: ignore[method-assign]
+        else:
+            self.pull = partial(next, iter(items), END)  # type: ignore[method-assign]
+
+    def _open(self, items: Any) -> Any:
+        self._iterator = iter(items)
+        self.pull = partial(next, self._iterator, END)  # type: ignore[method-assign]
+        return self.pull()
+
+    def close(self, reason: object) -> None:
+        self.pull = _ended  # type: ignore[method-assign]
+        if getattr(self._iterator, "gi_running", False):
+            # The generator itself has ended the call.
+            self._call.loop.call_soon(self.close, reason)
+            return
+        iterator, self._iterator = self._iterator, None
+        # Files and cursors have close() too, and stay their owner's.
+        if iterator is not None and isinstance(iterator, Generator):
+            try:
+                iterator.close()
+            except Exception as error:
+                _report_close_error(self._call, error)
+
+
+class AsyncSource(Source):
+    """One task opens, reads and closes the input, as cancel scopes inside a generator require."""
+
+    def __init__(self, call: Call, items: Any) -> None:
+        self._call = call
+        self._items = items
+        self._task: asyncio.Task[None] | None = None
+        self._demand: asyncio.Future[None] | None = None
+        self._patience: asyncio.TimerHandle | None = None
+        self._in_hand: list[Any] = []
+        self._error: BaseException | None = None
+        self._wanted = self._reading = self._closed = self._ended = False
+
+    def connect(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def pull(self) -> Any:
+        if self._in_hand:
+            return self._in_hand.pop()
+        if self._error is not None:
+            try:
+                raise self._error
+            finally:
+                self._error = None
+        if self._ended or (self._closed and not self._reading):
+            return END
+        self._wanted = True
+        if self._demand is not None:
+            wake(self._demand)
+        elif self._task is None:
+            self._call.busy[self] = None
+            self._task = self._call.loop.create_task(self._serve())
+            self._task.add_done_callback(self._served)
+        if self._closed and self._patience is None:
+            # The cancelled read may still deliver its item, but not for ever.
+            self._patience = self._call.loop.call_later(self._call.longest_grace, self._end)
+        return WAIT
+
+    def close(self, reason: object) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        if self._demand is not None:
+            wake(self._demand)
+        elif self._reading and self._task is not None:
+            self._task.cancel()
+
+    async def _serve(self) -> None:
+        if self._task is None:
+            # An eager task factory: the pull that started this task has yet to return.
+            await asyncio.sleep(0)
+        if self._closed:
+            return
+        iterator = None
+        try:
+            iterator = aiter(self._items)
+            await self._read(iterator)
+        except StopAsyncIteration:
+            pass
+        except asyncio.CancelledError as cancel:
+            if not self._closed:
+                self._error = chained(PoolCancelledError("the input was cancelled"), cancel)
+        except Exception as error:
+            if self._closed:
+                _report_close_error(self._call, error)
+            else:
+                self._error = raisable(error)
+        self._reading = False
+        self._end()
+        if isinstance(iterator, AsyncGenerator | OwnIterator):
+            try:
+                await iterator.aclose()  # type: ignore[union-attr]
+            except Exception as error:
+                _report_close_error(self._call, error)
+
+    async def _read(self, iterator: Any) -> None:
+        turn = self._call.turn
+        while not self._closed:
+            if not self._wanted:
+                self._demand = self._call.loop.create_future()
+                try:
+                    await self._demand
+                finally:
+                    self._demand = None
+                continue
+            self._reading = True
+            self._in_hand.append(await anext(iterator))
+            self._wanted = self._reading = False
+            self._reader.wake()
+            if self._wanted and turn.is_over():
+                await asyncio.sleep(0)
+
+    def _end(self) -> None:
+        if self._patience is not None:
+            self._patience.cancel()
+        if not self._ended:
+            self._ended = True
+            self._reader.wake()
+
+    def _served(self, task: asyncio.Task[None]) -> None:
+        error = (
+            PoolCancelledError("the input was cancelled") if task.cancelled() else task.exception()
+        )
+        if not (self._ended or self._closed):
+            self._error = error
+        self._items = None
+        self._end()
+        self._call.release(self)

@@ -1,0 +1,92 @@
+"""`map` and `map_settled`: a collection that gathers its outcomes in input order."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from .._engine.job import SUCCEEDED, Job
+from .._values.errors import PoolError, chained
+from .call import Call
+from .collections import Collection, Order, fulfilled, record_of
+
+
+class _Map(Collection):
+    __slots__ = ("results", "sequence")
+
+    def __init__(self, call: Call, order: Order) -> None:
+        super().__init__(call, order)
+        self.results: list[Any] = []
+        self.relays = self.express
+
+    @property
+    def delays_drain(self) -> bool:
+        return self.reading
+
+    def relay(self, job: Job, value: Any) -> bool:
+        index, item = job.index, job.item
+        if not self.refill(job, 0):
+            return False
+        self.engine.succeeded += 1
+        if not self.fail_fast:
+            value = fulfilled(index, item, value)
+        try:
+            self.results[index] = value
+        except IndexError:
+            self._store(index, value)
+        return True
+
+    def _store(self, index: int, value: Any) -> None:
+        """Grow `results` in steps, since items end in any order."""
+        self.results += [None] * (index + index // 8 + 64 - len(self.results))
+        self.results[index] = value
+
+    def settled(self, job: Job) -> None:
+        del self.live[job]
+        self.open -= 1
+        if (job.state == SUCCEEDED or self.keeps_unsuccessful(job)) and not self.abandoned:
+            value = job.value if self.fail_fast else record_of(job)
+            job.value = None  # an error's frames may refer to the job
+            try:
+                self.results[job.index] = value
+            except IndexError:
+                self._store(job.index, value)
+
+    def proceed(self) -> None:
+        if self.reading:
+            self.fill()
+        elif not (self.live and self.exhausted and self.stopped is None and self.error is None):
+            self.wind_up()
+            if self.abandoned or not self.live:
+                self.call.wake()
+
+    def collect(self) -> list[Any]:
+        results, self.results = self.results, []
+        del results[self.read :]
+        if self.fail_fast:
+            self.raise_ending()
+            return results
+        results += self.unread()
+        if self.error is not None:
+            message = f"the input raised after {self.read} items, whose records are in .results"
+            self.error = chained(PoolError(message), self.error)
+        try:
+            self.raise_ending()
+        except PoolError as error:
+            error.results = results
+            raise
+        return results
+
+
+async def run_map(order: Order) -> list[Any]:
+    call = Call(asyncio.get_running_loop())
+    call.outlet = feed = _Map(call, order)
+    try:
+        feed.start()
+        feed.fill_first()
+        while not feed.is_over:
+            await call.wait()
+        return feed.collect()
+    finally:
+        if call.stop():
+            await call.clean_up()
