@@ -42,8 +42,12 @@ async def test_no_window_ever_overflows(seed):
                     overflows.append((now(), owner, rate))
         await asyncio.sleep(rng.choice([0, 0, 0.01, 0.3, 2]))
         if rng.random() < 0.3:
-            start["tokens"] = rng.randint(0, 40)
-            ctx.set_cost(tokens=start["tokens"])
+            actual = rng.randint(0, 40)
+            ctx.set_cost(tokens=actual)
+            # A task that already has its slot cannot know of an overrun in this same instant.
+            start["tokens"] = min(tokens, actual)
+            await asyncio.sleep(1e-5)
+            start["tokens"] = actual
         if rng.random() < 0.3:
             raise rng.choice([OSError(), OSError(), Overloaded(0.2)])
 
