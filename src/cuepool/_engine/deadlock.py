@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from .._values.errors import PoolDeadlockError
-from .job import DECIDING, QUEUED, RETRYING, SUCCEEDED, Job
+from .job import DECIDING, QUEUED, RETRYING, Job
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -50,24 +50,28 @@ class Prospects:
 
     def can_finish(self, job: Job) -> bool:
         if job.state > RETRYING:
-            return job.state >= SUCCEEDED or job not in self.stuck
-        if self.no_slot_left or self._is_shut_out(job):
+            return job not in self.stuck
+        if self.no_slot_left or self._shuts_out(job.group, job):
             return False
         lane = job.lane
         if lane is None:
             return True
         ahead = lane.due[0] if lane.due else lane.first if job.state == QUEUED else None
-        return self._keys[lane] < lane.limit and not (ahead and self._is_shut_out(ahead))
+        if ahead is not None and self._shuts_out(ahead.group, ahead):
+            return False
+        return self._keys[lane] < lane.limit
 
-    def _is_shut_out(self, job: Job) -> bool:
-        """Whether the job's own group has no call to spare, and never will."""
-        group = job.group
+    def _shuts_out(self, group: Group, job: Job | None) -> bool:
+        """Whether the group has no call to spare for its job (None: for any), and never will."""
         return group.gated and 0 < group.running <= self._groups[group] and not group.may_start(job)
 
     def stranded(self) -> int:
         """How many queued jobs can never start."""
         if self.no_slot_left:
             return self.engine.queued
+        if any(self._shuts_out(group, None) for group in self._groups):
+            queued = (job for job in self.engine.queue.waiting() if job.state == QUEUED)
+            return sum(not self.can_finish(job) for job in queued)
         return sum(lane.queued for lane, held in self._keys.items() if lane and held >= lane.limit)
 
 
@@ -99,6 +103,11 @@ def break_deadlock(engine: Engine, blocked: dict[Job, Wait]) -> None:
         cause = (
             "every slot is held by a task that itself awaits this pool: use a second pool for "
             "the inner work, or add() it without awaiting it"
+        )
+    elif job.group.gated:
+        cause = (
+            "what it awaits needs its key, or needs later items to start, which wait for it to "
+            "end: use a second pool for the inner work, or add() it without awaiting it"
         )
     else:
         cause = (

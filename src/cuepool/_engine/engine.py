@@ -79,7 +79,6 @@ class Engine(Scheduler):
     def keep_key(self, lane: Lane) -> None:
         """Hold a key, with no job, until `release_key`. Safe in mid-step."""
         lane.retrying += 1
-        self.queue.offer(lane)
 
     def release_key(self, lane: Lane) -> None:
         lane.retrying -= 1

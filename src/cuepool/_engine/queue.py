@@ -81,10 +81,6 @@ class Lane:
         return (self.shared and self.queued > 0) or any(job.group is not group for job in waiting)
 
 
-def _applies(job: Job) -> bool:
-    return job.state <= RETRYING and (job.lane is None or job.lane.offered is job)
-
-
 class Queue:
     __slots__ = ("_spare", "_withdrawn", "early", "in_order", "lanes", "parked", "per_key")
 
@@ -135,11 +131,9 @@ class Queue:
             insort(lane.due, job, key=_rank)
         self.offer(lane)
 
-    def has_rival(self, lane: Lane | None) -> bool:
-        """Whether a job held here might have to go before a new one in `lane`."""
-        return bool(
-            self.in_order or self.early or self.parked or (lane and (lane.queued or lane.retrying))
-        )
+    def has_entries(self) -> bool:
+        """Whether anything is in line or parked. If not, only keys and pacing hold jobs back."""
+        return bool(self.in_order or self.early or self.parked)
 
     def line_up(self, job: Job) -> None:
         in_order = self.in_order
@@ -193,10 +187,10 @@ class Queue:
 
     def sweep(self) -> None:
         self._withdrawn = 0
-        kept = list(filter(_applies, self.in_order))
+        kept = [job for job in self.in_order if job.state <= RETRYING]
         self.in_order.clear()
         self.in_order.extend(kept)
-        self.early[:] = [entry for entry in self.early if _applies(entry[1])]
+        self.early[:] = [entry for entry in self.early if entry[1].state <= RETRYING]
         heapify(self.early)
 
     def park(self, job: Job) -> None:

@@ -63,7 +63,7 @@ class Scheduler(Ledger):
         if (
             has_slot
             and not (group.gated or self.pacer)
-            and not ((self.queued or self.retrying) and self.queue.has_rival(lane))
+            and not ((self.queued or self.retrying) and self.queue.has_entries())
             and (lane is None or lane.running + lane.retrying < lane.limit)
         ):
             if lane is not None:
@@ -255,7 +255,7 @@ class Scheduler(Ledger):
     def _rest(self) -> None:
         self.crew.ready.clear()
         queue = self.queue
-        if queue.in_order or queue.early or queue.parked:
+        if queue.has_entries():
             queue.sweep()
             queue.parked.clear()
         if self.pacer is not None:

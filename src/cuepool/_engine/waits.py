@@ -13,6 +13,7 @@ from .job import Job
 
 if TYPE_CHECKING:
     from .engine import Engine
+    from .queue import Lane
 
 
 def wake(future: asyncio.Future[None]) -> None:
@@ -39,14 +40,14 @@ class Waits:
         self.sizes: dict[int, dict[asyncio.Future[None], None]] = {}  # by limit
         self.blocked: dict[Job, Wait] = {}  # running jobs that await this engine
         self.active = False  # any job's end may matter to someone here
-        self._keyed: set[Job] = set()
+        self._keyed: dict[Job, Lane] = {}  # those of `blocked` that hold a key
         self._woken = 0  # producers told that there is room, who have not yet run
         self._checking = False
         self._maybe_ring = False  # a blocked job has awaited the handle of another
 
     def current_job(self) -> Job | None:
         worker = self._engine.crew.workers.get(asyncio.current_task())
-        return worker.job if worker is not None and worker.has_job else None
+        return None if worker is None else worker.job
 
     async def wait(self, future: asyncio.Future[None], can_end: CanEnd) -> None:
         """Await `future`, under watch for deadlock if the caller is one of the engine's jobs."""
@@ -54,7 +55,7 @@ class Waits:
         if job is not None:
             self.blocked[job] = Wait(future, can_end)
             if job.lane is not None:
-                self._keyed.add(job)
+                self._keyed[job] = job.lane
             self.active = True
             self.review()
         try:
@@ -63,7 +64,7 @@ class Waits:
             del future
             if job is not None:
                 del self.blocked[job]
-                self._keyed.discard(job)
+                self._keyed.pop(job, None)
                 self._maybe_ring = self._maybe_ring and bool(self.blocked)
                 self.active = bool(self.sizes or self.blocked)
 
@@ -154,6 +155,6 @@ class Waits:
             len(self.blocked) >= engine.concurrency
             or self._maybe_ring
             or engine.queue.parked
-            or any(job.lane and (job.lane.queued or job.lane.due) for job in self._keyed)
+            or any(lane.queued or lane.due for lane in self._keyed.values())
         ):
             break_deadlock(engine, self.blocked)
