@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import warnings
 from collections import deque
-from collections.abc import Callable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from .._values.callables import name_of
+from .blockage import Blockage
 from .isolation import CAN_START_NOW, Baseline, can_reuse_tasks
 from .job import RUNNING, Job
 from .turn import SLICE, Turn
@@ -34,9 +32,8 @@ class Crew(Turn):
         "_engine",
         "_gave_time",
         "_reusing",
-        "_slow_calls",
-        "_warned",
         "_was_short",
+        "blockage",
         "coming",
         "leaving",
         "overran",
@@ -56,8 +53,7 @@ class Crew(Turn):
         self.leaving: asyncio.Task[Any] | None = None  # the lookout, once relieved
         self._was_short = self._gave_time = False
         self._reusing = True
-        self._slow_calls = (0, 0.0, 0)
-        self._warned: set[str] = set()
+        self.blockage = Blockage()
 
     def hire(self, most: int = _MOST_HIRES_AT_ONCE, *, now: bool = False) -> None:
         """Give up to `most` ready jobs a worker, and the rest one soon.
@@ -187,18 +183,3 @@ class Crew(Turn):
                 self.retire(worker)
 
         worker.task.add_done_callback(check)
-
-    def note_blocking(self, fn: Callable[..., Any], seconds: float) -> None:
-        # A pause of the collector can land in any call, but not in several close together.
-        calls, total, when = self._slow_calls
-        now = self._engine.succeeded
-        calls, total = (calls + 1, total + seconds) if now - when <= 10 else (1, seconds)
-        self._slow_calls = calls, total, now
-        if calls >= 3 and total >= 0.1 and name_of(fn) not in self._warned:
-            self._warned.add(name_of(fn))
-            warnings.warn(
-                f"{name_of(fn)} keeps blocking the event loop, so nothing else runs beside it: "
-                'pass executor="thread", or make it an async function',
-                RuntimeWarning,
-                stacklevel=1,
-            )

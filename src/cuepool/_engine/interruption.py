@@ -76,7 +76,6 @@ class Interruption:
     def close(self) -> None:
         if self._grace is not None:
             self._grace.cancel()
-            self._grace = None
 
     def _strike(self, reason: object, delivery: Delivery) -> None:
         worker = self._worker

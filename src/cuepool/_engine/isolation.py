@@ -82,7 +82,7 @@ class Tenancy:
     """A task, and what it looked like before its first job."""
 
     task: asyncio.Task[None]
-    origin: Context | None  # the snapshot whose jobs this task can run
+    origin: Context | None  # the snapshot that a single-use task was made in
     spent: bool
 
     def prepare_task(self, baseline: Baseline) -> asyncio.Task[None]:
@@ -111,12 +111,10 @@ class Tenancy:
         self, work: _Work, loop: asyncio.AbstractEventLoop, origin: Context
     ) -> None:
         self.origin = origin
-        self.spent = True
         self.task = origin.copy().run(loop.create_task, work)
 
     def move_in(self, origin: Context) -> None:
         """Take on a submitter's variables, before the first job."""
-        self.origin = origin
         if origin:
             for variable, value in origin.items():
                 variable.set(value)

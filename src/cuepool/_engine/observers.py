@@ -116,7 +116,7 @@ class Audience:
 
     def attempt_ended(self, job: Job) -> None:
         timing = job.timing
-        if timing.began is not None and timing.ended is None:
+        if timing.began is not None:
             timing.ended = self._engine.loop.time()
             for observer in self._observers:
                 _call_safely("ended", observer.ended, job)

@@ -93,16 +93,17 @@ async def _decide(worker: Worker, job: Job, error: Exception) -> Verdict:
     verdict: Verdict
     try:
         verdict = await job.group.recover(worker, job, error, answer)
-    except _CANCELLATIONS as cancellation:
-        verdict = CANCELLED, getattr(cancellation, "reason", None)
-    except GeneratorExit:
-        raise
     except BaseException as policy_error:
-        verdict = FAILED, chained(raisable(policy_error), error)
+        if not worker.is_current():
+            raise
+        if isinstance(policy_error, _CANCELLATIONS):
+            verdict = CANCELLED, getattr(policy_error, "reason", None)
+        else:
+            verdict = FAILED, chained(raisable(policy_error), error)
     worker.heed_stop_request()
-    interruption = worker.interruption
-    if interruption and interruption.cancel_request and verdict[0] in (RETRYING, CANCELLED):
-        verdict = CANCELLED, interruption.cancel_request[0]
+    cancel = worker.interruption and worker.interruption.cancel_request
+    if cancel and verdict[0] in (RETRYING, CANCELLED):
+        verdict = CANCELLED, cancel[0]
     try:
         return verdict
     finally:

@@ -11,8 +11,6 @@ from time import perf_counter
 from typing import Final
 
 SLICE: Final = 0.002
-# A plain function that takes longer than this has blocked the loop.
-BLOCKING_CALL: Final = 0.01
 
 
 class Turn:

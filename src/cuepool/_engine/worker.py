@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 from .._values.callables import is_awaitable
 from .._values.errors import without_first_frame
 from .._values.signal import AbortSignal
+from .blockage import BLOCKING_CALL
 from .interruption import Delivery, Interruption
 from .isolation import Tenancy
 from .job import RUNNING, SUCCEEDED, Job
 from .recovery import conclude_failure
-from .turn import BLOCKING_CALL
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -44,8 +44,6 @@ class Worker(Tenancy):
         crew.coming -= 1
         began = perf_counter()
         turn_seen = crew.turn_ends
-        if len(ready) > crew.coming + 1:
-            turn_seen = turn_seen or crew.open_turn()
         try:
             while ready:
                 job = ready.popleft()
@@ -73,11 +71,11 @@ class Worker(Tenancy):
                         began = inf
                         value = await value
                     elif (now := perf_counter()) - began > BLOCKING_CALL:
-                        crew.note_blocking(group.function_of(job), now - began)
+                        crew.blockage.note(group.function_of(job), now - began, engine.succeeded)
                         began = now
                     failed = False
                 except BaseException as error:
-                    if isinstance(error, GeneratorExit) and not self._is_current():
+                    if not self.is_current():
                         raise
                     # This frame outlives the job, and would keep later ones alive.
                     value = without_first_frame(error)
@@ -212,7 +210,6 @@ class Worker(Tenancy):
         elif self._deadline != inf:
             self._set_alarm()
 
-    def _is_current(self) -> bool:
-        """False when the collector is closing this worker's coroutine."""
-        loop = self.task.get_loop()
-        return loop.is_running() and asyncio.current_task(loop) is self.task
+    def is_current(self) -> bool:
+        """False when the collector is closing this worker's coroutine: leave the engine alone."""
+        return asyncio.current_task(self.task.get_loop()) is self.task

@@ -1,0 +1,379 @@
+"""The asyncio tasks that run jobs: how many are made, when, and that none is left over."""
+
+import asyncio
+import contextvars
+import gc
+import itertools
+import sys
+import time
+import warnings
+import weakref
+from types import SimpleNamespace
+
+import pytest
+
+from cuepool import AbortSignal, Hooks, Pool, PoolCancelledError, Retry
+
+from .. import loops
+from ..loops import now, turns
+from .support import (
+    Boom,
+    Events,
+    Work,
+    assert_whole,
+    boom,
+    by_each,
+    ending_of,
+    every_front,
+    fail_after,
+    load,
+    nap,
+    same,
+    started,
+    totals,
+)
+
+variable = contextvars.ContextVar("variable")
+reusing_loops = pytest.mark.loops("asyncio", "uvloop")
+
+
+@pytest.fixture
+def wall(monkeypatch):
+    """The wall clock as cuepool reads it. It moves only when a test adds to `wall.time`."""
+    clock = SimpleNamespace(time=1.0)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("cuepool.") and vars(module).get("perf_counter") is time.perf_counter:
+            monkeypatch.setattr(module, "perf_counter", lambda: clock.time)
+    return clock
+
+
+@pytest.fixture(params=[None, lambda loop, work, **options: asyncio.Task(work, loop=loop)])
+def factory(request):
+    return request.param
+
+
+async def warm_up():
+    """Tasks are reused only once cuepool has seen what new ones look like on this kind of loop."""
+    await Pool(1).run(same, 0)
+
+
+async def tasks_made_by(coroutine):
+    async def serial():
+        await (task := asyncio.create_task(turns(0)))
+        return int(task.get_name().removeprefix("Task-"))
+
+    await warm_up()
+    before = await serial()
+    await coroutine
+    return await serial() - before - 1
+
+
+def others():
+    return asyncio.all_tasks() - {asyncio.current_task()}
+
+
+# Reuse
+
+
+@reusing_loops
+@pytest.mark.parametrize("has_variables", [False, True])
+@pytest.mark.parametrize("fn", [nap, fail_after], ids=["succeeding", "failing"])
+async def test_jobs_that_leave_no_trace_need_about_one_task_a_slot(wall, has_variables, fn):
+    async def run():
+        if has_variables:
+            variable.set("submitter")
+        await Pool(10).map_settled(fn, [1] * 200)
+
+    assert await tasks_made_by(run()) <= 12
+
+
+@reusing_loops
+@pytest.mark.parametrize("collect", [Pool.map, by_each])
+async def test_jobs_that_never_suspend_need_few_tasks(wall, collect):
+    made = await tasks_made_by(collect(Pool(30), same, range(300)))
+    assert made <= (15 if sys.version_info >= (3, 12) else 60)
+
+
+@reusing_loops
+async def test_a_reused_task_times_each_job_from_its_own_start(wall):
+    await warm_up()
+    records = await Pool(1, timeout=3).map_settled(nap, [2, 2, 9, 2, 9])
+    assert [record.status == "fulfilled" for record in records] == [True, True, False, True, False]
+    assert now() == 12
+
+
+@reusing_loops
+async def test_a_timeout_of_zero_holds_after_a_job_that_blocked_past_its_deadline(wall):
+    def block():
+        asyncio.get_running_loop().now += 2
+
+    await warm_up()
+    pool = Pool(1)
+    pool.add(block, timeout=1)
+    assert isinstance(await ending_of(pool.add(asyncio.sleep, 0, timeout=0)), TimeoutError)
+
+
+async def test_a_cancel_that_comes_too_late_for_one_job_does_not_reach_the_next(wall):
+    async def end_together(item):
+        await go.wait()
+        if item == 0:
+            raise Boom
+
+    await warm_up()
+    pool, go = Pool(2), asyncio.Event()
+    mapping = await started(pool.map(end_together, range(2)))
+    handles = [pool.add(nap, 1), pool.add(nap, 1)]
+    go.set()
+    assert await asyncio.gather(*handles) == [1, 1]
+    assert isinstance(await ending_of(mapping), Boom)
+
+
+@pytest.mark.parametrize("keep", [set, weakref.WeakSet])
+async def test_a_look_at_several_new_tasks_does_not_hide_a_kept_reference(keep):
+    async def enrol():
+        met = asyncio.current_task() in kept
+        kept.add(asyncio.current_task())
+        await nap(2)
+        return met
+
+    await warm_up()
+    pool, kept = Pool(2), keep()
+    handles = [pool.add(enrol) for _ in range(4)]
+    census = keep(asyncio.all_tasks())
+    await nap(1)
+    del census
+    assert await asyncio.gather(*handles) == [False] * 4
+
+
+async def test_a_task_keeps_the_name_and_the_attributes_that_its_job_gives_it():
+    def mark():
+        task = asyncio.current_task()
+        task.set_name("mine")
+        task.owner = "me"
+        return task.get_name(), task.owner
+
+    assert await Pool(1).run(mark) == ("mine", "me")
+
+
+# Starting
+
+
+@reusing_loops
+@pytest.mark.parametrize("size", [1, 2, 3, 20])
+async def test_the_first_jobs_of_a_map_start_in_the_next_turn(wall, size):
+    await warm_up()
+    pool, work = Pool(size), Work()
+    for _ in range(2):
+        mapping = asyncio.create_task(pool.map(work, range(size)))
+        await turns(2)
+        assert work.running == size
+        await mapping
+        await turns()
+
+
+async def test_a_window_that_a_slow_reader_frees_at_once_fills_every_slot(wall):
+    work = Work()
+    async for record in Pool(4).each(work, range(12)):
+        if record.index % 4 == 0:
+            await nap(9)
+    assert work.start_times[1:4] + work.start_times[5:8] == [0] * 3 + [10] * 3
+
+
+async def test_more_jobs_than_one_turn_starts_all_start_at_the_same_instant(factory):
+    asyncio.get_running_loop().set_task_factory(factory)
+    pool, work = Pool(520), Work()
+    pool.pause()
+    for item in range(520):
+        pool.add(work, item)
+    pool.resume()
+    await pool.drain()
+    assert work.starts == [(item, 0) for item in range(520)]
+
+
+@reusing_loops
+async def test_busy_plain_functions_give_the_loop_its_turn_however_many_slots(wall):
+    def compute(item):
+        wall.time += 0.001
+        done.append(item)
+
+    await warm_up()
+    done, seen = [], []
+    mapping = asyncio.create_task(Pool(50).map(compute, range(400)))
+    while not mapping.done():
+        seen.append(len(done))
+        await turns(1)
+    assert max(after - before for before, after in itertools.pairwise(seen) if before > 100) <= 5
+
+
+# Ending
+
+
+async def test_no_task_outlasts_a_drain_when_a_job_is_cancelled_before_its_first_step(factory):
+    asyncio.get_running_loop().set_task_factory(factory)
+    pool = Pool(1)
+    pool.add(nap, 1).cancel()
+    await pool.drain()
+    assert not others()
+
+
+async def test_no_task_outlasts_a_drain_when_a_queued_job_is_cancelled():
+    pool = Pool(1)
+    pool.pause()
+    pool.add(nap, 1).cancel()
+    await pool.drain()
+    assert not others()
+
+
+@every_front
+async def test_a_caller_does_not_wait_for_the_tasks_of_other_callers(call):
+    def add_the_next(left):
+        asyncio.current_task().set_name("not to be reused")
+        if left:
+            pool.add(add_the_next, left - 1)
+
+    pool = Pool(3)
+    pool.add(add_the_next, 100)
+    await call(pool, same)
+    assert pool.stats().succeeded < 50
+    await pool.drain()
+
+
+@pytest.mark.parametrize("cancels", [0, 1, 2])
+async def test_a_pool_keeps_no_task_that_has_ended_or_that_never_began(cancels):
+    pool = Pool(2)
+    first = pool.add(nap, 1)
+    [task] = map(weakref.ref, others())
+    second = pool.add(nap, 1)
+    for _ in range(cancels):
+        task().cancel()
+    await pool.drain()
+    assert sorted([first.status, second.status]) == [
+        "cancelled" if cancels else "succeeded",
+        "succeeded",
+    ]
+    await turns()
+    gc.collect(1)
+    assert task() is None
+    await assert_whole(pool)
+
+
+def quiet_loop(errors):
+    loop = loops.VirtualLoop()
+    loop.set_exception_handler(lambda loop, context: errors.append(context["message"]))
+    return loop
+
+
+def test_an_exit_from_a_job_is_not_reported_a_second_time():
+    async def main():
+        await Pool(1).run(sys.exit)
+
+    errors = []
+    with pytest.raises(SystemExit):
+        loops.run(main(), lambda: quiet_loop(errors))
+    gc.collect()
+    assert errors == []
+
+
+def test_an_exit_from_the_hook_of_a_job_that_is_turned_away_propagates():
+    async def main():
+        pool.add(nap, 1, signal=signal)
+        signal.abort()
+        await nap(9)
+
+    pool, signal = Pool(1, hooks=Hooks(on_cancel=sys.exit)), AbortSignal()
+    with pytest.raises(SystemExit):
+        loops.run(main())
+    assert (load(pool), totals(pool)) == ((0, 0, 0), (0, 0, 1))
+
+
+# Tasks that the collector ends
+
+
+async def hang():
+    await asyncio.get_running_loop().create_future()
+
+
+async def test_a_forgotten_job_that_the_collector_closes_is_no_failure(loop_errors):
+    events = Events()
+    Pool(1, hooks=events.hooks).add(hang)
+    await turns()
+    gc.collect()
+    assert events.kinds == ["start"]
+    task = loop_errors.pop()["task"]  # destroyed while pending, and revived by the report
+    assert task.cancel()
+    await ending_of(task)
+
+
+@pytest.mark.parametrize("stage", ["attempt", "policy"])
+@pytest.mark.parametrize("error", [Boom, PoolCancelledError])
+def test_a_clean_up_that_fails_in_the_collector_leaves_the_pool_alone(monkeypatch, stage, error):
+    async def hang_and_fail(_=None):
+        try:
+            await hang()
+        finally:
+            raise error(None)
+
+    async def main():
+        fn = boom if stage == "policy" else hang_and_fail
+        pool.add(fn, retry=Retry(retries=1, retry_if=hang_and_fail))
+        await turns()
+        return others()
+
+    raised = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda report: raised.append(report.exc_type))
+    pool, loop = Pool(1), quiet_loop([])
+    left = loop.run_until_complete(main())
+    loop.close()
+    loops.run(pool.run(same, 0))
+    del left
+    gc.collect()
+    assert (load(pool), totals(pool), raised) == ((0, 0, 0), (1, 0, 1), [error])
+
+
+def test_a_job_left_ready_on_a_closed_loop_gets_no_task_from_the_collector(monkeypatch):
+    async def items():
+        yield 0
+        await nap(1)
+        asyncio.get_running_loop().stop()
+        yield 1
+
+    def work(item):
+        begun.append(item)
+        return nap(9)
+
+    raised, begun, loop = [], [], quiet_loop([])
+    monkeypatch.setattr(sys, "unraisablehook", lambda report: raised.append(report.exc_value))
+    loop.call_soon(loop.create_task, Pool(2).map(work, items()))
+    loop.run_forever()
+    loop.close()
+    del loop
+    gc.collect()
+    assert (begun, raised) == ([0], [])
+
+
+# The warning about blocking
+
+
+@pytest.mark.loops("asyncio")
+@pytest.mark.parametrize(
+    ("durations", "warns"),
+    [
+        ([9, 9], False),
+        ([0.04] * 3, True),
+        ([0.03] * 3, False),
+        ([0.03] * 4, True),
+        ([0.009] * 50, False),
+        ([9] * 9, True),
+        (([9] + [0] * 9) * 3, True),
+        (([9] + [0] * 10) * 9, False),
+        ([0] * 20 + [9] * 3, True),
+        ([9] + [0] * 20 + [0.02] * 3, False),
+    ],
+)
+async def test_only_several_blocking_calls_close_together_get_the_warning(wall, durations, warns):
+    def block(seconds):
+        wall.time += seconds
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        await Pool(1).map(block, durations)
+    assert ["block keeps blocking" in str(each.message) for each in caught] == [True] * warns
