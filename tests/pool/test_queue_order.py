@@ -1,5 +1,7 @@
 """Who starts next, when keys, retries, cancels and an `each` that is not read get in the way."""
 
+import timeit
+
 import pytest
 
 from cuepool import Hooks, Pool, PoolCancelledError, Retry, stream
@@ -197,6 +199,20 @@ async def test_priorities_keep_their_order_through_many_cancels(in_some_order):
     pool.resume()
     await pool.drain()
     assert work.started == list(range(295, 0, -10))
+
+
+async def test_a_cancel_in_a_long_line_stays_cheap_after_many_others():
+    def cost_of_a_cancel():
+        return min(timeit.repeat(lambda: add_and_cancel(pool, 1), number=1, repeat=30))
+
+    pool = Pool(1)
+    pool.pause()
+    for _ in range(1000):
+        pool.add(boom)
+    at_first = cost_of_a_cancel()
+    add_and_cancel(pool, 1200)
+    assert cost_of_a_cancel() < 5 * at_first
+    pool.cancel()
 
 
 # A task that a hook adds goes behind those that were waiting
