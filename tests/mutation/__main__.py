@@ -18,6 +18,7 @@ import resource
 import signal
 import sys
 import tempfile
+import threading
 import time
 import types
 from collections import Counter, defaultdict
@@ -83,6 +84,7 @@ def lines_reached(item):
         lines.add((frame.f_code.co_filename, frame.f_lineno))
         return trace
 
+    threading.settrace(trace)
     sys.settrace(trace)
     passed = passes(item)
     sys.settrace(None)
