@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from .budget import Budget, Cost, amount_of
 from .meter import Meter, Spending
 
@@ -13,7 +15,7 @@ class Bill:
         self.budgets = budgets
         self.cost = cost
         self._is_reserved = False
-        self._spent: list[tuple[Meter, Spending]] = []
+        self._spent: dict[Meter, Spending] = {}
 
     def _shares(self) -> list[tuple[Meter, float]]:
         # Looked up each time, since a resize may have replaced the meters.
@@ -27,7 +29,7 @@ class Bill:
     def spend(self, now: float) -> None:
         if self._is_reserved:
             self._is_reserved = False
-            self._spent = [(meter, meter.settle(amount, now)) for meter, amount in self._shares()]
+            self._spent = {meter: meter.settle(amount, now) for meter, amount in self._shares()}
 
     def refund(self) -> None:
         """Give back what was reserved, if the attempt never began."""
@@ -37,6 +39,9 @@ class Bill:
                 meter.refund(amount)
 
     def correct(self, cost: Cost, now: float) -> None:
-        for meter, spending in self._spent:
+        for meter, amount in self._shares():
             if meter.rate.unit in cost:
+                # To a meter that is newer than the start, its window has passed.
+                spending = self._spent.get(meter) or Spending(-inf, amount)
                 meter.correct(spending, cost[meter.rate.unit], now)
+        self.cost = {**(self.cost or {}), **cost}

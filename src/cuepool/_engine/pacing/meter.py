@@ -103,7 +103,7 @@ class Meter:
 
     def change_to(self, rate: Rate) -> None:
         before, self.rate = self._interval, rate
-        if self._newest is not None and self._due > self._newest.at:
+        if self._newest is not None:
             self._due = self._newest.at + (self._due - self._newest.at) * self._interval / before
 
     def copy_for(self, rate: Rate) -> Meter:

@@ -173,8 +173,9 @@ class Pacer:
 
     def _correct(self, bill: Bill, key: Hashable, cost: Cost) -> None:
         now = self.now()
-        bill.correct(cost, now)
         if len(bill.budgets) > 1:
-            self.keys.keep(key, bill.budgets[0], now)
+            # A long attempt may outlast its key's budget.
+            bill.budgets[0] = self.keys.keep(key, bill.budgets[0], now)
+        bill.correct(cost, now)
         if self._engine.queued or self._engine.retrying:
             self._engine.loop.call_soon(self.waiting.look_again, key)

@@ -68,12 +68,12 @@ class WaitingRoom:
             self._timer.cancel()
         self._timer, self._timer_at = None, inf
 
-    def _wake_at(self, at: float) -> None:
+    def _wake_at(self, at: float, margin: float = 0.0) -> None:
         if at < self._timer_at:
             if self._timer is not None:
                 self._timer.cancel()
             self._timer_at = at
-            when = at - self._clock_offset
+            when = at + margin - self._clock_offset
             self._timer = self._engine.loop.call_at(when, self._ring, context=Context())
 
     def _ring(self) -> None:
@@ -81,7 +81,7 @@ class WaitingRoom:
         self._timer, self._timer_at = None, inf
         if now + EPSILON < due:
             # uvloop rounds to the nearest millisecond. Asking for the rest would spin.
-            self._wake_at(now + _TIMER_RESOLUTION)
+            self._wake_at(due, margin=_TIMER_RESOLUTION)
             return
         self._offer_due(now + EPSILON)
         if self._set_aside:
