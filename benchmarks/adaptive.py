@@ -12,6 +12,7 @@ from tests.pacing.simulation import KINDS, Scenario, draw, simulate
 from .harness import heading, row, verdict
 
 SEEDS = range(1000, 1040)  # the controller was not tuned on these
+RATES = [(100, 0), (200, 0), (200, 10), (1000, 50)]  # nginx's, each with its burst
 TARGET = "85%, 5%, 2x"
 CORNERS = {
     "cap of 300, a job of 10 round trips": Scenario("cap", 300, 0.1),
@@ -54,7 +55,7 @@ def corners():
 
 async def against_nginx():
     heading("3,000 requests to nginx", "rate", "burst", "share", "refused", "target")
-    for rate, burst in [(100, 0), (200, 0), (200, 10), (1000, 50)]:
+    for rate, burst in RATES:
         async with limited_client(rate, burst) as client:
             pool = Pool(Adaptive(500), retry=8, overload=http_overload)
             began = time.monotonic()

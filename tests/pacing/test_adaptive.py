@@ -233,3 +233,12 @@ async def test_resize_switches_between_a_fixed_limit_and_an_adaptive_one():
 async def test_calls_that_take_no_time_run_to_the_end(front):
     assert sorted(await front(Pool(Adaptive(20)), abs, range(500))) == list(range(500))
     assert now() < 0.01
+
+
+@pytest.mark.parametrize("limit", [20, 200])
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_quick_servers_burst_costs_few_refusals(limit, seed):
+    scenario = Scenario(
+        "rate with burst", limit, 0.0003, noise="mild", refusal_time=1, transit=0.3, seed=seed
+    )
+    assert simulate(scenario).met

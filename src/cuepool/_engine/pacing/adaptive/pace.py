@@ -8,6 +8,7 @@ from math import inf, log
 _CUT = 0.94
 _DEEPEST_CUT = 0.5
 _SLOWEST = 1 / 60
+_MANY_RELAPSES = 3
 # Probes that cost a hold are rare, so the time between them is spent closer to the limit.
 _COSTLY_CUT = 0.96
 # A probe is due after this many starts for each refusal that the last one cost,
@@ -35,6 +36,10 @@ class Pace:
     def progress(self) -> float:
         """It is 1 when the next probe is due."""
         return self._starts / self.patience if self.patience else inf
+
+    @property
+    def keeps_relapsing(self) -> bool:
+        return self._relapses >= _MANY_RELAPSES
 
     def start(self, now: float, latency: float) -> None:
         # A rate that holds nothing back has not been tested, so it does not grow.
@@ -65,8 +70,8 @@ class Pace:
 
     def fall_to(self, sustained_rate: float) -> None:
         """Halving is too slow for a pace that is out by orders of magnitude."""
-        if self._relapses >= 3:
-            self.rate = max(min(self.rate, 1.5 * sustained_rate), _SLOWEST)
+        self._relapses = max(self._relapses, _MANY_RELAPSES)
+        self.rate = max(min(self.rate, 1.5 * sustained_rate), _SLOWEST)
 
     def restart(self, due: float) -> None:
         self.due, self.kept_waiting = due, False

@@ -20,6 +20,7 @@ _FIRST_GUESS = 0.1
 _LONGEST_REST = 30.0
 _LATENCY_MEMORY = 100
 _EVIDENCE = 64
+_BARREN = 8
 # A wall is probed only this much faster than the present rate. If that is refused, too little
 # is lost to care whether a cap or a rate did it.
 _PROBE_SPEED = 1.1
@@ -33,6 +34,8 @@ class Throttle:
         self._strays = Strays()
         self._latency = _FIRST_GUESS
         self._successes = 0
+        self._refused_in_a_row = 0
+        self._past_burst = False
         self._recent: deque[Call] = deque(maxlen=2 * most + _EVIDENCE)
         self._answered = 0  # calls up to this serial started before the last change of course
         self._streak = 0  # cuts with no call accepted between them
@@ -63,6 +66,7 @@ class Throttle:
 
     def succeeded(self, call: Call, latency: float) -> None:
         self._successes += 1
+        self._refused_in_a_row = 0
         self._latency += (latency - self._latency) / min(self._successes, _LATENCY_MEMORY)
         wall = self._wall.at
         if self._successes == 1:
@@ -74,18 +78,28 @@ class Throttle:
         if not hold and self._strays.excuse():
             return
         call.refused = True
+        self._refused_in_a_row += 1
         for later in takewhile(lambda it: it.serial > call.serial, reversed(self._recent)):
             later.crowd -= 1  # the service never counted this one
         if call.serial > self._answered:
             self._slow_down(call, hold, now)
         elif not self._pace.patience:
             return
+        if self._has_only_seen_a_burst(call, hold, now):
+            # Cutting step by step would cost a whole round of refusals for each step.
+            self._pace.fall_to(1 / self._latency)
+            self._strays, self._past_burst = Strays(), True
         newly_held = max(now + hold - max(self._held_until, now), 0)
         self._held_until = max(self._held_until, now + hold)
         self._pace.charge(newly_held * min(self._pace.rate, call.crowd / self._latency))
 
     def rest_after(self, refusals: int) -> float:
         return _doubled(max(self._latency, 2 / self._pace.rate), refusals - 1)
+
+    def _has_only_seen_a_burst(self, call: Call, hold: float, now: float) -> bool:
+        """The first few calls got through, and since then refusals have come, as slow as calls."""
+        is_barren = 0 < self._successes < _EVIDENCE and self._refused_in_a_row == _BARREN
+        return is_barren and not hold and now - call.began > self._latency / 2
 
     def _take_off(self, per_latency: float) -> None:
         last, rate = self._recent[-1], per_latency / self._latency
@@ -109,7 +123,9 @@ class Throttle:
             if self._streak <= 2 or wall:
                 self._cut(call, accepted, hold, wall)
             rate = min(pace.rate, call.crowd / self._latency)
-            if not hold and self._strays.explain(call.serial, rate):
+            # The fall after a burst is long, and no sign that refusals come at any pace.
+            is_falling = self._past_burst and self._successes < _EVIDENCE
+            if not (hold or is_falling) and self._strays.explain(call.serial, rate):
                 self._take_off(pace.rate * self._latency)
                 return
             gap = max(1 / pace.rate, now - call.began if self._streak > 1 else 0)
@@ -122,7 +138,7 @@ class Throttle:
         span = call.began - accepted[-1].began if accepted else 0
         accepted_rate = (len(accepted) - 1) / span if span > 0 else 0
         self._pace.cut(refused_rate, accepted_rate, costly=hold * refused_rate > 1)
-        if accepted and not hold:
+        if accepted and not hold and self._pace.keeps_relapsing:
             self._pace.fall_to(self._sustained_rate(call, accepted))
 
     def _sustained_rate(self, call: Call, accepted: list[Call]) -> float:
