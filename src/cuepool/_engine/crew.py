@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -70,8 +71,7 @@ class Crew(Turn):
                 self.expect_work()
                 return
             most -= 1
-            worker = Worker()
-            worker.engine = self._engine
+            worker = Worker(self._engine)
             self.workers[worker.prepare_task(self._baseline)] = worker
             self.coming += 1
             if now:
@@ -93,12 +93,12 @@ class Crew(Turn):
             job = self.ready.popleft()
             if job.state == RUNNING:
                 jobs = deque([job])
-                worker = Worker()
-                worker.engine, worker.job = self._engine, job
+                worker = Worker(self._engine)
+                worker.job = job
                 self._assigned += 1
                 worker.start_single_use(self._do_one_job(worker, jobs), self.loop, job.context)
                 self.workers[worker.task] = worker
-                self.watch_for_loss(worker, jobs)
+                worker.loss_check = self.watch_for_loss(worker, jobs)
                 if job.group.may_recover(job):
                     # Nothing else tells us that asyncio.run is cancelling a factory's task.
                     self._engine.post_lookout()
@@ -108,6 +108,8 @@ class Crew(Turn):
         if not hasattr(worker, "task"):
             # An eager task factory: user code must not run inside the submitting call.
             await asyncio.sleep(0)
+        worker.task.remove_done_callback(worker.loss_check)  # or it would cost a callback
+        del worker.loss_check
         self._assigned -= 1
         self.coming += 1
         await worker.work(jobs)
@@ -170,7 +172,7 @@ class Crew(Turn):
         if self.ready and self.loop.is_running():
             self.hire(0 if self.overran else 1)
 
-    def watch_for_loss(self, worker: Worker, jobs: deque[Job]) -> None:
+    def watch_for_loss(self, worker: Worker, jobs: deque[Job]) -> Callable[[Any], None]:
         """If the worker is cancelled before its first step, so is the job that it was for."""
 
         def check(task: asyncio.Task[None]) -> None:
@@ -183,3 +185,4 @@ class Crew(Turn):
                 self.retire(worker)
 
         worker.task.add_done_callback(check)
+        return check

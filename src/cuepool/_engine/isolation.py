@@ -81,6 +81,8 @@ _IN_CONSTRUCTOR.strong = 0
 class Tenancy:
     """A task, and what it looked like before its first job."""
 
+    __slots__ = ("_baseline", "_context", "_variables", "origin", "spent", "task")
+
     task: asyncio.Task[None]
     origin: Context | None  # the snapshot that a single-use task was made in
     spent: bool

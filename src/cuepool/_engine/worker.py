@@ -15,7 +15,7 @@ from .._values.signal import AbortSignal
 from .blockage import BLOCKING_CALL
 from .interruption import Delivery, Interruption
 from .isolation import Tenancy
-from .job import RUNNING, SUCCEEDED, Job
+from .job import FAILED, RUNNING, SUCCEEDED, Job
 from .recovery import conclude_failure
 
 if TYPE_CHECKING:
@@ -23,24 +23,39 @@ if TYPE_CHECKING:
 
 
 class Worker(Tenancy):
-    """One is made for each burst of work, so what few of them use has a default on the class."""
+    __slots__ = (
+        "_alarm",
+        "_alarm_at",
+        "_ctx",
+        "_deadline",
+        "engine",
+        "has_started",
+        "interruption",
+        "job",
+        "loss_check",
+        "signal",
+        "unstoppable",
+    )
 
-    engine: Engine
-    interruption: Interruption | None = None
-    job: Job = None  # type: ignore[assignment]  # the current job, or the last
-    has_started = False
-    signal: AbortSignal | None = None
-    unstoppable = False  # set by a runner while it has a call out that it cannot end
-    _ctx: Any = None
-    _alarm: asyncio.Handle | None = None
-    _alarm_at = _deadline = inf
+    loss_check: Any  # for a task of a factory, until it starts
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.job: Job = None  # type: ignore[assignment]  # the current job, or the last
+        self.has_started = False
+        self.interruption: Interruption | None = None
+        self.signal: AbortSignal | None = None
+        self.unstoppable = False  # set by a runner while it has a call out that it cannot end
+        self._ctx: Any = None
+        self._alarm: asyncio.Handle | None = None
+        self._alarm_at = self._deadline = inf
 
     async def work(self, ready: deque[Job]) -> None:
         engine = self.engine
         crew = engine.crew
         origin = self.origin
         self.has_started = True
-        self.interruption = value = None
+        value, failed = None, True
         crew.coming -= 1
         began = perf_counter()
         turn_seen = crew.turn_ends
@@ -99,12 +114,12 @@ class Worker(Tenancy):
                 elif (began := perf_counter()) > turn_ends:
                     crew.overran = True
                     break
-        except (KeyboardInterrupt, SystemExit):
+        except (KeyboardInterrupt, SystemExit) as stop:
             # It stops the loop, so nobody needs to be told of it again.
             self.task.add_done_callback(asyncio.Task.exception)
             if self.has_job:
-                # It came from the input, as the next item was read into a job that had succeeded.
-                engine.finish(job, SUCCEEDED, value)
+                # It came from the input as the next item was read, or from Ctrl-C at any point.
+                engine.finish(job, FAILED if failed else SUCCEEDED, stop if failed else value)
             raise
         finally:
             job = group = value = self.job = None  # type: ignore[assignment]

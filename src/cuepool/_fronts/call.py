@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 DEFAULT_GRACE = 1.0
 
 
-class _Waiter(asyncio.Future[None]):
+class Waiter(asyncio.Future[None]):
     """Hears that the caller is cancelled a turn before the caller does."""
 
     __slots__ = ("groups",)
@@ -34,21 +34,21 @@ class _Waiter(asyncio.Future[None]):
 class Call:
     """Closing `outlet` stops all that the call has started. Each part is `busy` until it ends."""
 
-    outlet: Any = None
     error: BaseException | None = None  # a stream's fatal ending
-    closed = False
     progress: ProgressBar | None = None
-    record: Any = None  # the context of the record that was pulled last
     # For a stream's progress: errors raised in plain operators, records that `errors` dropped,
     # and values that it pushed beyond one for each.
     failed = dropped = added = 0
-    _waiter: asyncio.Future[None] | None = None
     _clean_up: asyncio.Future[None] | None = None
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.groups: list[Group] = []
         self.busy: dict[Any, None] = {}
+        self.outlet: Any = None
+        self.record: Any = None  # the context of the record that was pulled last
+        self._waiter: asyncio.Future[None] | None = None
+        self.closed = False
         self.halted = False  # closed, or a stream that is about to be: ask `has_ended`
 
     @cached_property
@@ -71,7 +71,7 @@ class Call:
 
     def wait(self) -> Awaitable[None]:
         """Suspend the caller until `wake`."""
-        self._waiter = waiter = _Waiter(loop=self.loop)
+        self._waiter = waiter = Waiter(loop=self.loop)
         waiter.groups = self.groups
         task = asyncio.current_task(self.loop)
         for group in self.groups:

@@ -16,7 +16,7 @@ from .._values import checks
 from .._values.errors import without_first_frame
 from .call import Call
 from .ending import Ending
-from .inputs import SyncSource
+from .inputs import AsyncSource, SyncSource
 from .sources import END, WAIT, Gap, Source
 
 # How far a sequence is read beyond the window to find work for an idle slot.
@@ -27,13 +27,15 @@ _MOST_IN_BACKOFF_PER_SLOT = 4
 class Recipe:
     """What to do with each item."""
 
+    __slots__ = ("buffer", "cost", "fn", "key", "key_wants_index", "priority", "wants_ctx")
+
     fn: Callable[..., Any]
     wants_ctx: bool
-    key: Callable[..., Any] | None = None
-    key_wants_index = False
-    cost: Callable[[Any], Any] | None = None
-    priority: Callable[[Any], Any] | None = None
-    buffer: int | None = None
+    key: Callable[..., Any] | None
+    key_wants_index: bool
+    cost: Callable[[Any], Any] | None
+    priority: Callable[[Any], Any] | None
+    buffer: int | None
 
 
 class Feed(Ending):
@@ -86,7 +88,8 @@ class Feed(Ending):
         self.line: deque[Job] | None = None  # every open job in input order, if that matters
         self._in_hand: list[Any] = []  # an item that `refill` read and could not start
         self._asked = False  # the source is fetching an item, for which there was room
-        self.started = self._woken = self._resting = False
+        self._resting = False  # until `wake`: the source has nothing yet, or the turn is over
+        self.started = self._woken = False
         source.connect(self)
 
     def launch(self, worker: Worker, job: Job) -> Any:
@@ -116,9 +119,7 @@ class Feed(Ending):
 
     def fill(self, tell_crew: bool = True) -> None:
         """Read until the window is full."""
-        if self._filling:
-            self._woken = True
-        elif self.reading and not self._resting:
+        if self.reading and not (self._filling or self._resting):
             self._filling = True
             try:
                 if self._reader_context is None:
@@ -133,7 +134,10 @@ class Feed(Ending):
             if not self.reading:
                 self.proceed()
 
-    wake = fill
+    def wake(self) -> None:
+        self._woken = self._filling
+        self._resting = False
+        self.fill()
 
     def _read(self) -> None:
         engine = self.engine
@@ -185,6 +189,8 @@ class Feed(Ending):
         """Returns whether to pull again."""
         if gap is WAIT:
             woken, self._woken = self._woken, False
+            # An earlier stage may well have a result by the next pull. An async input will not.
+            self._resting = not woken and type(self.source) is AsyncSource
             return woken
         if gap is END:
             self.reading = self.express = self.relays = False
@@ -248,7 +254,7 @@ class Feed(Ending):
         return True
 
     def _pull_into_hand(self) -> bool:
-        if self._filling:
+        if self._filling or self._resting:
             return False
         self._filling = True
         try:
@@ -278,12 +284,8 @@ class Feed(Ending):
     def _rest_if_late(self) -> bool:
         if self.engine.crew.is_over():
             self._resting = True
-            self.engine.loop.call_soon(self._read_on)
+            self.engine.loop.call_soon(self.wake)
         return self._resting
-
-    def _read_on(self) -> None:
-        self._resting = False
-        self.fill()
 
     def hold_place(self, gap: Gap) -> None:
         """Take in a record error from an earlier stage."""

@@ -10,13 +10,15 @@ from .._values.errors import PoolError, chained
 from .call import Call
 from .collections import Collection, Order, fulfilled, record_of
 
+_ROOM = 64
+
 
 class _Map(Collection):
     __slots__ = ("results", "sequence")
 
     def __init__(self, call: Call, order: Order) -> None:
         super().__init__(call, order)
-        self.results: list[Any] = []
+        self.results: list[Any] = [None] * _ROOM
         self.relays = self.express
 
     @property
@@ -38,7 +40,7 @@ class _Map(Collection):
 
     def _store(self, index: int, value: Any) -> None:
         """Grow `results` in steps, since items end in any order."""
-        self.results += [None] * (index + index // 8 + 64 - len(self.results))
+        self.results += [None] * (index + index // 8 + _ROOM - len(self.results))
         self.results[index] = value
 
     def settled(self, job: Job) -> None:

@@ -39,6 +39,7 @@ def check_recipe(fn: Any, key: Any, buffer: Any, cost: Any, priority: Any) -> Re
     recipe = Recipe()
     recipe.fn = fn if callable(fn) else checks.function("fn", fn)
     recipe.wants_ctx = wants_context(fn, 1)
+    recipe.key = recipe.cost = recipe.priority = recipe.buffer = None
     if key is not None:
         recipe.key_wants_index = asks_for(key, "index", 1, required=False)
         keywords = ["index"] if recipe.key_wants_index else []

@@ -97,4 +97,4 @@ class Outlet(Feed, Source):
 
     def dry_up(self) -> None:
         self.source.dry_up()
-        self.fill()
+        self.wake()

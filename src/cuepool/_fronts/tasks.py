@@ -9,12 +9,13 @@ from .._engine.engine import Engine
 from .._engine.group import Group, Terms
 from .._engine.isolation import snapshot
 from .._engine.job import CANCELLED, FAILED, PRIORITY_STEP, SUCCEEDED, Job, next_rank
+from .._engine.waits import wake
 from .._engine.worker import Worker
 from .._values.callables import wants_context
 from .._values.checks import TaskKey
 from .._values.errors import PoolCancelledError
 from .._values.signal import listen, unlisten
-from .call import Call
+from .call import Call, Waiter
 from .handle import TaskHandle
 
 # A task's key, id, cost and priority.
@@ -96,18 +97,27 @@ class Tasks(Group):
 class _Run(Tasks):
     """One task whose caller owns it."""
 
-    __slots__ = ("call",)
+    __slots__ = ("call", "waiter")
 
-    call: Call
+    waiter: Waiter
+    call: Call | None  # made only if the caller leaves first
 
     def settled(self, job: Any) -> None:
         self._forget(job)
-        self.call.release(self)
-        self.call.wake()
+        if self.call is None:
+            wake(self.waiter)
+        else:
+            self.call.release(self)
 
     def close(self, reason: object) -> None:
-        if self.live:
-            self.stop(reason)
+        self.stop(reason)
+
+    async def withdraw(self) -> None:
+        self.call = call = Call(self.engine.loop)
+        call.outlet = self
+        call.groups.append(self)
+        call.busy[self] = None
+        await call.close()
 
 
 async def run_task(
@@ -115,18 +125,24 @@ async def run_task(
 ) -> Any:
     engine.bind()
     group = _Run(engine, terms)
-    group.call = call = Call(engine.loop)
-    call.outlet = group
-    call.groups.append(group)
+    group.call = None
+    group.waiter = waiter = Waiter(loop=engine.loop)
+    waiter.groups = [group]
     job = group.submit(fn, args, labels, None)
     try:
         if job.state < SUCCEEDED:
-            group.live[job] = call.busy[group] = None
-            await call.wait()
+            group.live[job] = None
+            if engine.waits.current_job() is None:
+                await waiter
+            else:
+                await engine.waits.wait(waiter, lambda prospects: prospects.can_finish(job))
         if job.state == SUCCEEDED:
             return job.value
         raise job.value if job.state == FAILED else PoolCancelledError(job.value)
     finally:
         job.value = None
-        if call.stop():
-            await call.clean_up()
+        del group.waiter, waiter
+        if group.live:
+            await group.withdraw()
+        elif engine.crew.is_winding_down():
+            await engine.crew.wind_down()

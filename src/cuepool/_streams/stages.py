@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from time import perf_counter
 from typing import Any
 
 from .._fronts.inputs import SyncSource, open_source
@@ -10,6 +9,9 @@ from .._fronts.sources import END, WAIT, Gap, Reader, Source
 from .._values.context import RecordContext
 from .._values.signal import AbortSignal, call_from_anywhere, listen, unlisten
 from .scope import Opener, Scope
+
+# A look at the clock costs as much as a stage.
+_PULLS_PER_LOOK = 7
 
 
 class Stage(Source):
@@ -45,16 +47,19 @@ class Head(Stage):
         super().__init__(open_source(scope.call, items), scope)
         self._yields = type(self.upstream) is SyncSource and not scope.yields
         self._turn = scope.call.turn
+        self._unchecked = 0
 
     def connect(self, reader: Reader) -> None:
         self.reader = reader
         self.upstream.connect(reader)
 
     def pull(self) -> Any:
-        turn = self._turn
-        if self._yields and perf_counter() > (turn.turn_ends or turn.open_turn()):
-            turn.loop.call_soon(self.reader.wake)
-            return WAIT
+        self._unchecked -= 1
+        if self._unchecked < 0 and self._yields:
+            if self._turn.is_over():
+                self._turn.loop.call_soon(self.reader.wake)
+                return WAIT
+            self._unchecked = _PULLS_PER_LOOK
         value = self.upstream.pull()
         if self.tracked and type(value) is not Gap:
             self.call.record = RecordContext(value, self.signal)

@@ -65,6 +65,7 @@ class Step(Stage):
         # slow way, since its class keeps changing. Closure variables cost the same for all.
         pull_upstream, call, fn, emit = self.upstream.pull, self.call, self._fn, self.emit
         handles_errors, tracked = self.handles_errors, self.tracked
+        is_filter = type(self) is Filter
 
         def pull() -> Any:
             while True:
@@ -97,6 +98,8 @@ class Step(Stage):
                         continue
                     if emit is None:
                         return result
+                    if is_filter and result is True:
+                        return value
                     output = emit(value, result)
                 except (Exception, asyncio.CancelledError) as error:
                     output = self.failed(value, without_first_frame(error))

@@ -27,9 +27,8 @@ class Bill:
             budget.reserve(self.cost, now)
 
     def spend(self, now: float) -> None:
-        if self._is_reserved:
-            self._is_reserved = False
-            self._spent = {meter: meter.settle(amount, now) for meter, amount in self._shares()}
+        self._is_reserved = False
+        self._spent = {meter: meter.settle(amount, now) for meter, amount in self._shares()}
 
     def refund(self) -> None:
         """Give back what was reserved, if the attempt never began."""
