@@ -234,10 +234,10 @@ class Feed(Ending):
             return False
         if not self.express:
             return False
-        if self._in_hand:
-            item = self._in_hand.pop()
-        elif self._is_inert:
+        if self._is_inert:
             item = self.source.pull()
+        elif self._in_hand:
+            item = self._in_hand.pop()
         else:
             # The source may call the pool, so the slot has to be checked again.
             return self._pull_into_hand() and self.refill(job, slots_needed)
