@@ -181,8 +181,7 @@ class Planter:
 def main(*filters):
     suites = [part for part in filters if part.startswith("tests/")]
     wanted = [part for part in filters if part not in suites]
-    lists = [path.read_text(encoding="utf-8") for path in HERE.glob("harmless*.txt")]
-    harmless = {line for text in lists for line in text.splitlines()}
+    harmless = set((HERE / "harmless.txt").read_text(encoding="utf-8").splitlines())
     faults = [
         (name, path, fault)
         for path in sorted([*ENGINE.glob("*.py"), *ENGINE.glob("pacing/*.py")])
