@@ -204,11 +204,14 @@ def test_input_is_read_one_window_ahead_of_the_consumer_and_closed_by_a_break(fr
         results = pool.each(abs, numbers.items)
     else:
         results = blocking.stream(numbers.items).map_async(abs, concurrency=3)
+    leads = []
     for taken, _ in enumerate(results, 1):
         time.sleep(0.002)
-        assert numbers.read == 4 if taken == 1 else numbers.read <= taken + 3
-        if taken == 30:
+        leads.append(numbers.read - taken)
+        if taken == 300 or (taken >= 30 and 3 in leads):
             break
+    # A result can come before this thread has filled the window, so the lead varies.
+    assert max(leads) == 3
     assert numbers.closed_by is threading.current_thread()
     assert pool.stats().running == 0
 
