@@ -45,6 +45,7 @@ async def conclude_failure(worker: Worker, job: Job, error: BaseException | None
     engine.finish(job, state, value)
     if state == FAILED and isinstance(value, KeyboardInterrupt | SystemExit):
         raise value
+    del value  # on Python 3.12, a policy's error leads back to this frame
 
 
 def note_origin(job: Job, error: BaseException) -> None:
