@@ -63,8 +63,7 @@ class Call:
         waiter = self._waiter
         if waiter is not None:
             self._waiter = None
-            if not waiter.done():
-                waiter.set_result(None)
+            wake(waiter)
 
     def room(self) -> float:
         return 1
