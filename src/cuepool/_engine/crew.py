@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from .blockage import Blockage
-from .isolation import CAN_START_NOW, Baseline, can_reuse_tasks
+from .isolation import CAN_START_NOW, Baselines, can_reuse_tasks
 from .job import RUNNING, Job
 from .turn import SLICE, Turn
 from .worker import Worker
@@ -29,7 +30,7 @@ class Crew(Turn):
 
     __slots__ = (
         "_assigned",
-        "_baseline",
+        "_baselines",
         "_engine",
         "_gave_time",
         "_reusing",
@@ -49,14 +50,14 @@ class Crew(Turn):
         self.workers: dict[asyncio.Task[Any] | None, Worker] = {}
         self.coming = 0  # workers that have yet to look at `ready`
         self._assigned = 0  # workers that were each given one job, and have yet to start it
-        self._baseline = Baseline()
+        self._baselines = Baselines(loop)
         self.overran = False  # a worker used up this turn without suspending
         self.leaving: asyncio.Task[Any] | None = None  # the lookout, once relieved
         self._was_short = self._gave_time = False
         self._reusing = True
         self.blockage = Blockage()
 
-    def hire(self, most: int = _MOST_HIRES_AT_ONCE, *, now: bool = False) -> None:
+    def hire(self, most: int = _MOST_HIRES_AT_ONCE, now: bool = False) -> None:
         """Give up to `most` ready jobs a worker, and the rest one soon.
 
         With `now`, which only a callback of the loop may pass, their jobs start in this call.
@@ -65,26 +66,23 @@ class Crew(Turn):
         if not can_reuse_tasks(loop):
             self._hire_for_one_job_each()
             return
-        now = now and self._baseline.can_start_now
+        now = now and self._baselines.can_start_now
         while len(ready) > self.coming:
-            if not most:
+            if not most or (now and self.overran):
                 self.expect_work()
                 return
             most -= 1
-            worker = Worker(self._engine)
-            self.workers[worker.prepare_task(self._baseline)] = worker
             self.coming += 1
-            if now:
-                worker.start_now(worker.work(ready), loop)
-            else:
-                worker.start(worker.work(ready), loop)
+            worker = Worker(self._engine)
+            worker.start(worker.work(ready), loop, self._baselines, self.workers, now)
 
     def hire_for_burst(self) -> None:
         """Have all that is ready start in the next turn, as tasks of their own would."""
-        if CAN_START_NOW and len(self.ready) > 1 and not (self.turn_ends or self.coming):
-            # One worker may get through all of it. The others can follow within the same turn.
-            self._was_short = True
-            self.hire(1)
+        if CAN_START_NOW and len(self.ready) > 1 and can_reuse_tasks(self.loop):
+            # Hired in that turn, each worker is needed only if the one before it has suspended.
+            if not self._baselines.can_start_now:
+                self.hire(1)
+            self.loop.call_soon(self.hire, _MOST_HIRES_AT_ONCE, True)
         else:
             self.hire()
 
@@ -96,7 +94,8 @@ class Crew(Turn):
                 worker = Worker(self._engine)
                 worker.job = job
                 self._assigned += 1
-                worker.start_single_use(self._do_one_job(worker, jobs), self.loop, job.context)
+                work = self._do_one_job(worker, jobs, job.context)
+                worker.start_single_use(work, self.loop, job.context)
                 self.workers[worker.task] = worker
                 worker.loss_check = self.watch_for_loss(worker, jobs)
                 if job.group.may_recover(job):
@@ -104,7 +103,7 @@ class Crew(Turn):
                     self._engine.post_lookout()
         self.expect_work()
 
-    async def _do_one_job(self, worker: Worker, jobs: deque[Job]) -> None:
+    async def _do_one_job(self, worker: Worker, jobs: deque[Job], origin: Context) -> None:
         if not hasattr(worker, "task"):
             # An eager task factory: user code must not run inside the submitting call.
             await asyncio.sleep(0)
@@ -112,12 +111,18 @@ class Crew(Turn):
         del worker.loss_check
         self._assigned -= 1
         self.coming += 1
-        await worker.work(jobs)
+        await worker.work(jobs, origin)
 
     def expect_work(self) -> None:
         """Call this after adding to `ready`, unless a worker or `hire` is about to look."""
         if self.ready and not self.turn_ends:
             self.open_turn()
+
+    def expect_burst(self) -> None:
+        """Like `expect_work`, for a consumer that frees one place after another."""
+        self.open_turn()
+        if not self.workers:
+            self.hire(1)  # it comes at once, and may well get through all that is ready
 
     def jobs(self) -> list[Job]:
         """The jobs that have a slot or a worker, oldest first."""
@@ -128,7 +133,9 @@ class Crew(Turn):
         """Whether the engine is idle, yet tasks of its own are about to end."""
         if self.leaving is not None and self.leaving.done():
             self.leaving = None
-        return bool(self.coming or self._assigned or self.leaving) and not self._engine.has_jobs
+        if self.coming or self._assigned or self.leaving:
+            return not self._engine.has_jobs
+        return False
 
     async def wind_down(self) -> None:
         while self.is_winding_down():
@@ -138,7 +145,7 @@ class Crew(Turn):
         was_reusing, self._reusing = self._reusing, can_reuse_tasks(self.loop)
         if was_reusing and not self._reusing:
             for worker in self.workers.values():
-                worker.spent = True
+                worker.spend()
         return super().open_turn()
 
     def close_turn(self) -> None:

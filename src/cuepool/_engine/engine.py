@@ -49,6 +49,9 @@ class Engine(Scheduler):
         """Change the limit. The caller then calls `advance`."""
         if concurrency > self.concurrency:
             self.hungry.update(self.feeds)
+        for feed in self.feeds:
+            feed.window = feed.buffer or concurrency
+        self.end_express()
         self.concurrency, self.paused = concurrency, paused
         self.limit = 0 if paused else concurrency
 
@@ -60,7 +63,8 @@ class Engine(Scheduler):
             for job in self.jobs() if self.has_jobs else ():
                 job.group.watched = True
             for feed in self.feeds:
-                feed.watched, feed.express = True, False
+                feed.watched, feed.direct = True, False
+            self.end_express()
         return self.pacer
 
     def hold_after(self, job: Job, error: BaseException) -> float | None:

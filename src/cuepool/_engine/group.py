@@ -54,7 +54,6 @@ class Group:
         "live",
         "overdue",
         "queued",
-        "relays",
         "retry",
         "retrying",
         "runner",
@@ -74,11 +73,12 @@ class Group:
         self.live: dict[Job, None] = {}
         self.queued = self.retrying = self.overdue = 0
         self.stop_request: tuple[object] | None = None
-        self.direct = False  # an attempt is fn(item), with no need for `launch`
+        self.direct = False  # an attempt is a bare fn(item), with no need for `launch`
         # Something has to know when an attempt begins and ends.
-        self.watched = not (terms[0] is None and engine.audience is None and engine.pacer is None)
-        self.relays = False  # try `relay` first
-        self.express = False  # its jobs need no key, no pacing and no hooks, and more may come
+        self.watched = not (
+            self.timeout is None and engine.audience is None and engine.pacer is None
+        )
+        self.express = False  # a success goes to `succeed`, and not to the engine
         self.gated = False  # ask `may_start` before granting a slot
         self.wary = False  # ask `turns_away` before the first step
 
@@ -120,16 +120,16 @@ class Group:
         """Decide what follows a failed attempt. Pass what user code returns through `answer`."""
         return await follow_policy(worker, job, error, answer)
 
+    def succeed(self, job: Job, value: Any) -> bool:
+        """End a job that returned while `express`. True if it has a new item, to run next."""
+        raise NotImplementedError
+
     def settled(self, job: Job) -> None:
         """Take note of an outcome. The engine is in mid-step: call neither it nor user code."""
         raise NotImplementedError
 
     def proceed(self) -> None:
         """Act on what was noted, or on a job having gone into backoff."""
-
-    def relay(self, job: Job, value: Any) -> bool:
-        """Take a success and refill `job` with the next item, keeping its slot, or say no."""
-        raise NotImplementedError
 
     def may_start(self, job: Job | None) -> bool:
         """Whether `job` may take a slot; with None, whether any of this group's may."""

@@ -24,9 +24,9 @@ _NO_VARIABLES = Context()
 _last_snapshot: Callable[[], Context | None] = weakref.ref(_NO_VARIABLES)
 
 _UNKNOWN = -1
-_fewest_references: dict[type, tuple[int, int]] = {}  # by kind of loop
-_references = sys.getrefcount if _CAN_SEE_TRACES else id
-_weak_references = weakref.getweakrefcount
+_fewest_references: dict[object, int] = {}  # by kind of baseline
+_strong = sys.getrefcount if _CAN_SEE_TRACES else id
+_weak = weakref.getweakrefcount
 # A Context refers last to its immutable map of variables, which every `set` replaces. Comparing
 # contexts with == would call the values' own __eq__, and miss a change to an equal value.
 _referents = gc.get_referents
@@ -50,69 +50,78 @@ def can_reuse_tasks(loop: asyncio.AbstractEventLoop) -> bool:
 
 
 class Baseline:
-    """Knows how many strong and weak references a new task has on one loop."""
+    """Knows how many references, strong and weak together, a new task has on one loop."""
 
-    __slots__ = ("strong", "weak")
+    __slots__ = ("_kind", "references")
 
-    def __init__(self) -> None:
-        self.strong = self.weak = _UNKNOWN
+    def __init__(self, kind: object, references: int = _UNKNOWN) -> None:
+        self._kind = kind
+        self.references = references
 
     def measure(self, tenancy: Tenancy) -> None:
-        """Call this from a task that has run no job, and was not started by `start_now`."""
+        """Call this from a task that has run no job."""
         # Whoever holds `all_tasks()` right now adds references, and a job's could later take
-        # their place. So only counts that repeat the fewest ever seen are believed.
-        counts = (_references(tenancy.task), _weak_references(tenancy.task))
-        kind = type(tenancy.task.get_loop())
-        fewest = _fewest_references.get(kind)
-        if counts == fewest:
-            self.strong, self.weak = counts
+        # their place. So only a count that repeats the fewest ever seen is believed.
+        count = _strong(tenancy.task) + _weak(tenancy.task)
+        fewest = _fewest_references.get(self._kind)
+        if count == fewest:
+            self.references = count
         else:
-            _fewest_references[kind] = min(counts, fewest or counts)
+            _fewest_references[self._kind] = min(count, fewest or count)
+
+
+_SPENT = Baseline(None, 0)  # no count matches it
+
+
+class Baselines:
+    """A task that takes its first step inside its constructor has other references until then."""
+
+    __slots__ = ("in_constructor", "usual")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.usual = Baseline(type(loop))
+        self.in_constructor = Baseline((type(loop), "in constructor"))
 
     @property
     def can_start_now(self) -> bool:
-        return CAN_START_NOW and self.strong != _UNKNOWN
-
-
-_IN_CONSTRUCTOR = Baseline()
-_IN_CONSTRUCTOR.strong = 0
+        """Only a task that starts in the usual way can measure the usual baseline."""
+        return CAN_START_NOW and self.usual.references != _UNKNOWN
 
 
 class Tenancy:
     """A task, and what it looked like before its first job."""
 
-    __slots__ = ("_baseline", "_context", "_variables", "origin", "spent", "task")
+    __slots__ = ("_baseline", "_context", "_variables", "task")
 
     task: asyncio.Task[None]
-    origin: Context | None  # the snapshot that a single-use task was made in
-    spent: bool
 
-    def prepare_task(self, baseline: Baseline) -> asyncio.Task[None]:
-        """Make a reusable task that `start` initialises, so that it is known before it runs."""
-        self.origin = None
+    def start(
+        self,
+        work: _Work,
+        loop: asyncio.AbstractEventLoop,
+        baselines: Baselines,
+        roster: dict[Any, Any],
+        now: bool,
+    ) -> None:
+        """Make a reusable task, which is in `roster` before it runs. `now` takes its first step."""
         self._variables: object = None
-        self.spent = False
-        self._baseline = baseline
-        self._context = Context()
-        task: asyncio.Task[None] = _new_task(_WatchedTask)
+        self._context = context = Context()
+        self.task = task = _new_task(_WatchedTask)
         _set_tenancy(task, self)
-        self.task = task
-        return task
-
-    def start(self, work: _Work, loop: asyncio.AbstractEventLoop) -> None:
-        _init_task(self.task, work, loop=loop, context=self._context)
-
-    def start_now(self, work: _Work, loop: asyncio.AbstractEventLoop) -> None:
-        """Take the first step here, and not in a callback."""
-        # Inside its constructor a task has other references than usual, so none are believed.
-        baseline, self._baseline = self._baseline, _IN_CONSTRUCTOR
-        _init_task(self.task, work, loop=loop, context=self._context, eager_start=True)
-        self._baseline = baseline
+        roster[task] = self
+        if now:
+            self._baseline = baselines.in_constructor
+            _init_task(task, work, loop=loop, context=context, eager_start=True)
+            if self._baseline is not _SPENT:
+                self._baseline = baselines.usual
+        else:
+            self._baseline = baselines.usual
+            _init_task(task, work, loop=loop, context=context)
 
     def start_single_use(
         self, work: _Work, loop: asyncio.AbstractEventLoop, origin: Context
     ) -> None:
-        self.origin = origin
+        self.spend()
         self.task = origin.copy().run(loop.create_task, work)
 
     def move_in(self, origin: Context) -> None:
@@ -121,20 +130,19 @@ class Tenancy:
             for variable, value in origin.items():
                 variable.set(value)
             self._variables = _referents(self._context)[-1]
-        if self._baseline.strong == _UNKNOWN:
+        if self._baseline.references == _UNKNOWN:
             self._baseline.measure(self)
 
+    def spend(self) -> None:
+        """Let the task run no further job."""
+        self._baseline = _SPENT
+
     def is_as_new(self) -> bool:
-        return (
-            not self.spent
-            and _references(self.task) == self._baseline.strong
-            and _weak_references(self.task) == self._baseline.weak
-            and (
-                not self._context
-                if self._variables is None
-                else _referents(self._context)[-1] is self._variables
-            )
-        )
+        if _strong(self.task) + _weak(self.task) != self._baseline.references:
+            return False
+        if self._context:
+            return _referents(self._context)[-1] is self._variables
+        return True
 
     def cancelled_from_outside(self) -> None:
         """Someone has called `cancel` on the task, perhaps in a signal handler."""
@@ -147,31 +155,31 @@ class _WatchedTask(asyncio.Task[None]):
     _tenancy: Tenancy
 
     def cancel(self, msg: Any = None) -> bool:
-        self._tenancy.spent = True
+        self._tenancy.spend()
         if not self.done():
             self._tenancy.cancelled_from_outside()
         return super().cancel(msg)
 
     def get_name(self) -> str:
-        self._tenancy.spent = True
+        self._tenancy.spend()
         return super().get_name()
 
     def set_name(self, value: object) -> None:
-        self._tenancy.spent = True
+        self._tenancy.spend()
         super().set_name(value)
 
     def add_done_callback(self, fn: Callable[[Any], object], **options: Any) -> None:
-        self._tenancy.spent = True
+        self._tenancy.spend()
         super().add_done_callback(fn, **options)
 
     if sys.version_info >= (3, 12):
 
         def get_context(self) -> Context:
-            self._tenancy.spent = True
+            self._tenancy.spend()
             return super().get_context()
 
     def __setattr__(self, name: str, value: object) -> None:
-        self._tenancy.spent = True
+        self._tenancy.spend()
         super().__setattr__(name, value)
 
 

@@ -34,7 +34,7 @@ CANCELLED: Final = 6
 
 # A rank is a serial number minus priority * PRIORITY_STEP, so one comparison orders two jobs.
 PRIORITY_STEP: Final = 1 << 64
-next_rank = itertools.count(1).__next__
+ranks: Final = itertools.count(1)
 
 
 class Job:

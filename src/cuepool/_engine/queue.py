@@ -111,6 +111,32 @@ class Queue:
             lane.key = lane.offered = None
             self._spare = lane
 
+    def trade_key(self, job: Job, key: Hashable) -> bool:
+        """With no job waiting, let a job run under `key` in place of its own, if there is room."""
+        held = job.lane
+        try:
+            lane = self.lanes.get(key)
+        except Exception:
+            return False  # `submit` reports a key that cannot be hashed
+        if lane is None and key is not None and held and held.running + held.retrying == 1:
+            # One key falls idle as another wakes, so the lane only changes its name.
+            self.lanes.pop(held.key, None)
+            self.lanes[key] = held
+            job.key = held.key = key
+        elif lane is None or lane.running + lane.retrying - (lane is held) < lane.limit:
+            if key is not None:
+                lane = lane or self.open_lane(key)
+                lane.running += 1
+            if held is not None:
+                held.running -= 1
+                self.release(held)
+            job.key, job.lane = key, lane
+        else:
+            return False
+        if self.early:
+            self.sweep()  # a second entry for this job would apply again, with its old rank
+        return True
+
     def set_per_key(self, per_key: int | Callable[[Any], int]) -> None:
         limits = [(lane, _limit_of(per_key, lane.key)) for lane in list(self.lanes.values())]
         self.per_key = per_key

@@ -58,11 +58,11 @@ class Scheduler(Ledger):
             return
         if self.audience is not None:
             self.audience.submitted(job)
-        group = job.group
-        has_slot = self.running < self.limit and start
         if (
-            has_slot
-            and not (group.gated or self.pacer)
+            self.running < self.limit
+            and start
+            and self.pacer is None
+            and not job.group.gated
             and not ((self.queued or self.retrying) and self.queue.has_entries())
             and (lane is None or lane.running + lane.retrying < lane.limit)
         ):
@@ -72,11 +72,13 @@ class Scheduler(Ledger):
             job.state = RUNNING
             self.crew.ready.append(job)
             return
+        if self.express:
+            self.end_express()
         job.state = QUEUED
         self.queued += 1
-        group.queued += 1
+        job.group.queued += 1
         self.queue.add(job)
-        if has_slot:
+        if self.running < self.limit and start:
             self.dispatch()
         if self.lookout is None and job.state == QUEUED:
             self.post_lookout()
@@ -101,9 +103,7 @@ class Scheduler(Ledger):
             self.pacer.forget(job)
         if self.audience is not None:
             self.audience.submitted(job)
-        self.failed += state == FAILED
-        self.cancelled += state == CANCELLED
-        self._report(job, state, value)
+        self._settle(job, state, value)
         self.advance(job.group)
 
     def dispatch(self) -> None:
@@ -141,37 +141,33 @@ class Scheduler(Ledger):
 
     # Ending
 
-    def finish(self, job: Job, state: int, value: Any) -> None:
-        """End a job whose code has ended. Its worker takes the next job, so none is hired."""
-        if job.state == RUNNING and self.pacer is None:
-            self.running -= 1
-            job.worker = None
-            lane = job.lane
-            if lane is not None:
-                job.lane = None
-                lane.running -= 1
-                self.queue.release(lane)
-        else:
-            self._vacate(job)
-        if state == SUCCEEDED:
-            self.succeeded += 1
-        elif state == FAILED:
-            self.failed += 1
-        else:
-            self.cancelled += 1
-        job.state = state
+    def succeed(self, job: Job, value: Any) -> None:
+        """`finish` a running job that returned, skipping what only pacing and hooks need."""
+        if self.pacer is not None or self.audience is not None:
+            self.finish(job, SUCCEEDED, value)
+            return
+        self.running -= 1
+        self.succeeded += 1
+        job.state = SUCCEEDED
         job.value = value
+        job.worker = None
+        if job.lane is not None:
+            lane, job.lane = job.lane, None
+            lane.running -= 1
+            self.queue.release(lane)
         group = job.group
-        if self.audience is None:
-            group.settled(job)
-        else:
-            self._report(job, state, value)
-            self.audience.deliver()
+        group.settled(job)
         if self.queued or self.retrying:
             self.dispatch()
         group.proceed()
-        if not self.running or self.hungry or self.waits.active or self.audience is not None:
+        if not self.running or self.hungry or self.waits.active:
             self.look_around()
+
+    def finish(self, job: Job, state: int, value: Any) -> None:
+        """End a job whose code has ended. Its worker takes the next job, so none is hired."""
+        self._vacate(job)
+        self._settle(job, state, value)
+        self.advance(job.group, hire=False)
 
     def back_off(self, job: Job, error: BaseException, delay: float) -> None:
         """Keep a failed job's key, and try again after `delay`."""
@@ -216,16 +212,14 @@ class Scheduler(Ledger):
                 job.worker.cancel(why, delivery)
             elif job.state < SUCCEEDED:
                 self._vacate(job)
-                self.cancelled += 1
-                self._report(job, CANCELLED, why)
+                self._settle(job, CANCELLED, why)
                 touched[job.group] = None
         self.advance(*touched)
 
     def fail_waiting(self, job: Job, error: BaseException) -> None:
         """Fail a job that can no longer start. The caller then calls `advance`."""
         self._vacate(job)
-        self.failed += 1
-        self._report(job, FAILED, error)
+        self._settle(job, FAILED, error)
 
     # After a step
 
@@ -240,10 +234,9 @@ class Scheduler(Ledger):
             self.crew.hire()
 
     def look_around(self) -> None:
-        hungry = self.hungry
-        while hungry and self.has_idle_slot:
-            feed = next(iter(hungry))
-            del hungry[feed]
+        while self.hungry and self.has_idle_slot:
+            feed = next(iter(self.hungry))
+            del self.hungry[feed]
             feed.proceed()
         if not (self.running or self.queued or self.retrying):
             self._rest()

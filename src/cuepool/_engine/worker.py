@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
+from contextvars import Context
 from math import inf
 from time import perf_counter
 from types import CoroutineType
@@ -50,38 +51,43 @@ class Worker(Tenancy):
         self._alarm: asyncio.Handle | None = None
         self._alarm_at = self._deadline = inf
 
-    async def work(self, ready: deque[Job]) -> None:
+    async def work(self, ready: deque[Job], origin: Context | None = None) -> None:
+        """Run jobs from `ready`. `origin` is the snapshot whose variables this task has, if any."""
         engine = self.engine
         crew = engine.crew
-        origin = self.origin
         self.has_started = True
-        value, failed = None, True
         crew.coming -= 1
+        if not ready:
+            crew.retire(self)
+            return
+        value, failed, refilled = None, True, False
         began = perf_counter()
         turn_seen = crew.turn_ends
         try:
-            while ready:
-                job = ready.popleft()
-                if job.context is not origin:
+            while True:
+                if refilled:
+                    refilled = False
+                else:
+                    job = ready.popleft()
                     if job.state != RUNNING:
-                        continue
-                    if origin is not None:
-                        ready.appendleft(job)
+                        if ready:
+                            continue
                         break
-                    origin = job.context
-                    self.move_in(origin)
-                group = job.group
-                if job.state != RUNNING or (group.wary and group.turns_away(job)):
-                    continue
-                job.worker = self
-                self.job = job
+                    if job.context is not origin:
+                        if origin is not None:
+                            ready.appendleft(job)
+                            break
+                        origin = job.context
+                        self.move_in(origin)
+                    group = job.group
+                    if group.wary and group.turns_away(job):
+                        if ready:
+                            continue
+                        break
+                    job.worker = self
+                    self.job = job
                 try:
-                    if group.direct:
-                        if group.watched:
-                            self.begin()
-                        value = group.fn(job.item)
-                    else:
-                        value = group.launch(self, job)
+                    value = group.fn(job.item) if group.direct else group.launch(self, job)
                     if type(value) is CoroutineType or is_awaitable(value):
                         began = inf
                         value = await value
@@ -102,9 +108,17 @@ class Worker(Tenancy):
                 else:
                     if group.watched:
                         self.end(True)
-                    if not (group.relays and group.relay(job, value)):
-                        engine.finish(job, SUCCEEDED, value)
-                if not ready:
+                    if group.express:
+                        refilled = group.succeed(job, value)
+                    else:
+                        engine.succeed(job, value)
+                if ready:
+                    if refilled:
+                        # Jobs that got their slots earlier go first.
+                        refilled = False
+                        job.worker = None
+                        ready.append(job)
+                elif not refilled:
                     break
                 turn_ends = crew.turn_ends or crew.open_turn()
                 if not self.is_as_new():
@@ -114,11 +128,15 @@ class Worker(Tenancy):
                 elif (began := perf_counter()) > turn_ends:
                     crew.overran = True
                     break
+            if refilled:
+                job.worker = None
+                crew.ready.append(job)
         except (KeyboardInterrupt, SystemExit) as stop:
             # It stops the loop, so nobody needs to be told of it again.
             self.task.add_done_callback(asyncio.Task.exception)
             if self.has_job:
                 # It came from the input as the next item was read, or from Ctrl-C at any point.
+                failed = failed or refilled
                 engine.finish(job, FAILED if failed else SUCCEEDED, stop if failed else value)
             raise
         finally:
@@ -204,7 +222,7 @@ class Worker(Tenancy):
     def _interrupt(self) -> Interruption:
         if self.interruption is None:
             self.interruption = Interruption(self, self.job)
-            self.spent = True
+            self.spend()
         return self.interruption
 
     def _set_alarm(self, *, soon: bool = False) -> None:

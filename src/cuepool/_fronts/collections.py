@@ -14,10 +14,15 @@ from .._values.errors import PoolCancelledError
 from .._values.outcomes import Cancelled, Fulfilled, Rejected
 from .._values.signal import AbortSignal
 from .call import Call
-from .feed import Feed, Recipe
+from .express import ExpressFeed
+from .feed import Recipe
 from .inputs import open_source
 
-_blank = object.__new__
+_RECORDS: dict[int, Callable[..., Any]] = {
+    SUCCEEDED: Fulfilled,
+    FAILED: Rejected,
+    CANCELLED: Cancelled,
+}
 
 
 class Order:
@@ -33,7 +38,7 @@ class Order:
     progress: bool | str
 
 
-class Collection(Feed):
+class Collection(ExpressFeed):
     __slots__ = ()
 
     sequence: Sequence[Any] | None
@@ -84,17 +89,5 @@ class Collection(Feed):
         return (Cancelled(index, item, reason) for index, item in remaining)
 
 
-def fulfilled(index: int, item: Any, value: Any) -> Fulfilled[Any, Any]:
-    """`Fulfilled(...)` at half the cost: a call of __init__ leaves the interpreter's loop."""
-    record: Fulfilled[Any, Any] = _blank(Fulfilled)
-    record.index = index
-    record.item = item
-    record.value = value
-    return record
-
-
 def record_of(job: Job) -> Any:
-    if job.state == SUCCEEDED:
-        return fulfilled(job.index, job.item, job.value)
-    kind: Callable[..., Any] = Rejected if job.state == FAILED else Cancelled
-    return kind(job.index, job.item, job.value)
+    return _RECORDS[job.state](job.index, job.item, job.value)

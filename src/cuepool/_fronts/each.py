@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from .._engine.job import SUCCEEDED, Job
 from .call import Call
-from .collections import Collection, Order, fulfilled, record_of
+from .collections import Collection, Order, record_of
 from .consuming import Claim, Consumable
 from .outlet import Outlet
 from .sources import Source
@@ -20,6 +20,7 @@ class _EachFeed(Collection, Outlet):
 
     def __init__(self, call: Call, order: Order) -> None:
         super().__init__(call, order)
+        self.gives_records = True
         self._unread: Iterator[Any] | None = None
 
     def settled(self, job: Job) -> None:
@@ -27,20 +28,18 @@ class _EachFeed(Collection, Outlet):
         if (job.state == SUCCEEDED or self.keeps_unsuccessful(job)) and not self.abandoned:
             self.out.append(job)
 
-    def pull(self) -> Any:
-        job = self.next_result()
-        if job is not None:
-            if job.state == SUCCEEDED:
-                record = fulfilled(job.index, job.item, job.value)
-            else:
-                record = record_of(job)
-            self.replace(job)
-            return record
+    def pull_unsuccessful(self) -> Any:
+        job = self.out.popleft()
+        record, job.value = record_of(job), None
+        self.free_place(job)
+        return record
+
+    def nothing(self) -> Any:
         if self.is_over and not self.closed:
             self._unread = self._unread or self.unread()
             for unread in self._unread:
                 return unread
-        return self.nothing()
+        return super().nothing()
 
     def may_read_ahead(self) -> bool:
         allowed = super().may_read_ahead()

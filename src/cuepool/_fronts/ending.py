@@ -121,6 +121,7 @@ class Ending(Group):
                 unlisten(self.signal, self.request_stop)
             engine = self.engine
             engine.feeds.pop(self, None)
+            engine.express.pop(self, None)
             engine.hungry.pop(self, None)
             self.wind_up()
             engine.look_around()

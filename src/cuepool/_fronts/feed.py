@@ -10,13 +10,13 @@ from typing import Any
 from .._engine.engine import Engine
 from .._engine.group import Terms
 from .._engine.isolation import snapshot
-from .._engine.job import FAILED, PRIORITY_STEP, Job, next_rank
+from .._engine.job import CANCELLED, FAILED, PRIORITY_STEP, Job, ranks
 from .._engine.worker import Worker
 from .._values import checks
 from .._values.errors import without_first_frame
 from .call import Call
 from .ending import Ending
-from .inputs import AsyncSource, SyncSource
+from .inputs import AsyncSource
 from .sources import END, WAIT, Gap, Source
 
 # How far a sequence is read beyond the window to find work for an idle slot.
@@ -43,8 +43,6 @@ class Feed(Ending):
 
     __slots__ = (
         "_asked",
-        "_in_hand",
-        "_is_inert",
         "_resting",
         "_woken",
         "buffer",
@@ -61,6 +59,7 @@ class Feed(Ending):
         "started",
         "tracked",
         "weighed",
+        "window",
     )
 
     def __init__(
@@ -73,20 +72,18 @@ class Feed(Ending):
         Ending.__init__(self, call, engine, terms, source)
         self.recipe = recipe
         self.fn, self.key, self.buffer = recipe.fn, recipe.key, recipe.buffer
+        self.window = recipe.buffer or engine.concurrency
         self.weighed = recipe.cost is not None or recipe.priority is not None
         self.labelled = self.weighed or self.key is not None
-        self.direct = not recipe.wants_ctx and self.runner is None
-        self.express = not (self.labelled or engine.audience or engine.pacer)
+        self.direct = not (recipe.wants_ctx or self.watched) and self.runner is None
         self.context = snapshot()
         # The source and `key` run from whichever worker has just finished, but not in its context.
         self._reader_context = copy_context() if self.labelled or source.runs_user_code else None
-        self._is_inert = type(source) is SyncSource and not source.runs_user_code
         self.read = self.open = 0
         self.failed = self.dropped = 0  # jobs that failed, and that were cancelled
         self.elastic = False  # it may read beyond the window for an idle slot
         self.tracked = False  # its records have contexts
         self.line: deque[Job] | None = None  # every open job in input order, if that matters
-        self._in_hand: list[Any] = []  # an item that `refill` read and could not start
         self._asked = False  # the source is fetching an item, for which there was room
         self._resting = False  # until `wake`: the source has nothing yet, or the turn is over
         self.started = self._woken = False
@@ -94,6 +91,9 @@ class Feed(Ending):
 
     def launch(self, worker: Worker, job: Job) -> Any:
         ctx = worker.new_context() if self.recipe.wants_ctx else None
+        if ctx is self.runner is None:
+            worker.begin()
+            return self.fn(job.item)
         return self.invoke(worker, self.fn, (job.item,), ctx)
 
     def item_of(self, job: Job) -> Any:
@@ -101,10 +101,6 @@ class Feed(Ending):
 
     def describe(self, job: Job) -> str:
         return f"item {job.index}"
-
-    @property
-    def window(self) -> int:
-        return self.buffer or self.engine.concurrency
 
     def room(self) -> float:
         return self.window - self.open
@@ -133,6 +129,12 @@ class Feed(Ending):
                 crew.open_turn()
             if not self.reading:
                 self.proceed()
+            elif not (self.express or self.engine.queued):
+                self.try_express()
+
+    def try_express(self) -> None:
+        """Take the shortcut past the scheduler from now on, if it is open."""
+        raise NotImplementedError
 
     def wake(self) -> None:
         self._woken = self._filling
@@ -143,7 +145,7 @@ class Feed(Ending):
         engine = self.engine
         burst = 0
         while self.reading and self.stop_request is None:
-            if self.open >= (self.buffer or engine.concurrency) and not (
+            if self.open >= self.window and not (
                 self._asked
                 or (self.elastic and (self.queued or self.retrying) and self.may_read_ahead())
             ):
@@ -152,38 +154,48 @@ class Feed(Ending):
             if burst > 32 and self._rest_if_late():
                 break
             try:
-                item = self._in_hand.pop() if self._in_hand else self.source.pull()
+                item = self.source.pull()
             except BaseException as error:
                 self.input_raised(error)
                 break
             self._asked = item is WAIT
             if type(item) is Gap:
-                if self._take_gap(item):
-                    continue
-                break
-            if not self.reading:
-                break
-            job = Job()
-            job.group = self
-            job.item = item
-            job.context = self.context
-            job.rank = next_rank()
-            job.key = None
-            job.index = self.read
-            self.read += 1
-            self.open += 1
-            self.live[job] = None
-            if self.line is not None:
-                self.line.append(job)
-            if self.tracked:
-                job.record = self.call.record
-            if self.labelled:
-                if not self._submit_labelled(job) and self._rest_if_late():
+                if not self._take_gap(item):
                     break
-            else:
-                engine.submit(job)
+            elif not self._take_item(item, WAIT) and self._rest_if_late():
+                break
         if self.weighed:
             engine.dispatch()
+
+    def _take_item(self, item: Any, key: Any) -> bool:
+        """Submit a job for `item`, and say whether it was taken in.
+
+        `key` is its key, a gap with the error that `key` raised, or `WAIT` if that is yet to run.
+        """
+        if self.abandoned:
+            return False
+        job = Job()
+        job.group = self
+        job.item = item
+        job.context = self.context
+        job.rank = next(ranks)
+        job.key = None
+        job.index = self.read
+        self.read += 1
+        self.open += 1
+        self.live[job] = None
+        if self.line is not None:
+            self.line.append(job)
+        if self.tracked:
+            job.record = self.call.record
+        if not self.reading:
+            # The input has stopped its own call, and has given up the item all the same.
+            self.engine.turn_down(job, CANCELLED, self.stopped and self.stopped[0])
+        elif self.labelled:
+            self._submit_labelled(job, key)
+        else:
+            self.engine.submit(job)
+        return job.state < FAILED
 
     def _take_gap(self, gap: Gap) -> bool:
         """Returns whether to pull again."""
@@ -193,16 +205,20 @@ class Feed(Ending):
             self._resting = not woken and type(self.source) is AsyncSource
             return woken
         if gap is END:
-            self.reading = self.express = self.relays = False
+            self.reading = self.express = False
             self.exhausted = True
             return False
         self.hold_place(gap)
         return True
 
-    def _submit_labelled(self, job: Job) -> bool:
+    def _submit_labelled(self, job: Job, key: Any) -> None:
         cost = None
         try:
-            if self.key is not None:
+            if type(key) is not Gap:
+                job.key = key
+            elif key is not WAIT:
+                raise key.take_error()
+            elif self.key is not None:
                 if self.recipe.key_wants_index:
                     job.key = self.key(job.item, index=job.index)
                 else:
@@ -213,61 +229,15 @@ class Feed(Ending):
             self.engine.reject(job, without_first_frame(error))
             if isinstance(error, KeyboardInterrupt | SystemExit):
                 raise
-            return False
-        # With priorities, all that fits the window competes for the free slots.
-        self.engine.submit(job, cost, not self.weighed)
-        return job.state != FAILED
+        else:
+            # With priorities, all that fits the window competes for the free slots.
+            self.engine.submit(job, cost, not self.weighed)
 
     def _weigh(self, job: Job) -> dict[str, float] | None:
         priority, cost = self.recipe.priority, self.recipe.cost
         if priority is not None:
             job.rank -= checks.integer("the result of priority", priority(job.item)) * PRIORITY_STEP
         return None if cost is None else checks.cost(cost(job.item))
-
-    def refill(self, job: Job, slots_needed: int) -> bool:
-        """Skip the queue while it is empty: read the next item into a job that is done with.
-
-        True if the job is now ready, in the same place of the window. Otherwise `fill` goes on.
-        """
-        engine = self.engine
-        if engine.queued or engine.retrying or engine.running + slots_needed > engine.limit:
-            return False
-        if not self.express:
-            return False
-        if self._is_inert:
-            item = self.source.pull()
-        elif self._in_hand:
-            item = self._in_hand.pop()
-        else:
-            # The source may call the pool, so the slot has to be checked again.
-            return self._pull_into_hand() and self.refill(job, slots_needed)
-        if type(item) is Gap:
-            self._take_gap(item)
-            return False
-        job.item = item
-        job.index = self.read
-        job.rank = next_rank()
-        job.attempt = 1
-        job.worker = None
-        self.read += 1
-        engine.crew.ready.append(job)
-        return True
-
-    def _pull_into_hand(self) -> bool:
-        if self._filling or self._resting:
-            return False
-        self._filling = True
-        try:
-            context = self._reader_context
-            item = self.source.pull() if context is None else context.run(self.source.pull)
-        except BaseException as error:
-            self.input_raised(error)
-            return False
-        finally:
-            self._filling = False
-        if item is not WAIT:
-            self._in_hand.append(item)
-        return item is not WAIT
 
     def may_read_ahead(self) -> bool:
         engine = self.engine

@@ -27,6 +27,7 @@ def set_limits(engine: Engine, concurrency: Any, per_key: Any, rate: Any, key_ra
         concurrency = checks.count("concurrency", concurrency)
     if per_key is not ...:
         engine.queue.set_per_key(check_per_key(per_key))
+        engine.end_express()
     if concurrency is not ...:
         if adaptive is not None or engine.pacer is not None:
             engine.need_pacer().adapt(adaptive)

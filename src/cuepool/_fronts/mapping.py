@@ -7,8 +7,9 @@ from typing import Any
 
 from .._engine.job import SUCCEEDED, Job
 from .._values.errors import PoolError, chained
+from .._values.outcomes import Fulfilled, blank
 from .call import Call
-from .collections import Collection, Order, fulfilled, record_of
+from .collections import Collection, Order, record_of
 
 _ROOM = 64
 
@@ -19,19 +20,23 @@ class _Map(Collection):
     def __init__(self, call: Call, order: Order) -> None:
         super().__init__(call, order)
         self.results: list[Any] = [None] * _ROOM
-        self.relays = self.express
 
     @property
     def delays_drain(self) -> bool:
         return self.reading
 
-    def relay(self, job: Job, value: Any) -> bool:
+    def succeed(self, job: Job, value: Any) -> bool:
         index, item = job.index, job.item
-        if not self.refill(job, 0):
+        if not self.refill(job):
+            self.engine.succeed(job, value)
             return False
         self.engine.succeeded += 1
         if not self.fail_fast:
-            value = fulfilled(index, item, value)
+            record = blank(Fulfilled)
+            record.index = index
+            record.item = item
+            record.value = value
+            value = record
         try:
             self.results[index] = value
         except IndexError:

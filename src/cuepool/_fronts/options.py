@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .._engine.engine import Engine
 from .._engine.group import Runner, Terms
 from .._values import checks
-from .._values.callables import asks_for, require_call, wants_context
+from .._values.callables import asks_for, require_call
 from .._values.errors import PoolValidationError
 from .._values.retry import check_retry
 from .feed import Recipe
@@ -38,7 +38,7 @@ def runner_of(engine: Engine, executor: Any) -> Runner | None:
 def check_recipe(fn: Any, key: Any, buffer: Any, cost: Any, priority: Any) -> Recipe:
     recipe = Recipe()
     recipe.fn = fn if callable(fn) else checks.function("fn", fn)
-    recipe.wants_ctx = wants_context(fn, 1)
+    recipe.wants_ctx = asks_for(fn, "ctx", 1)
     recipe.key = recipe.cost = recipe.priority = recipe.buffer = None
     if key is not None:
         recipe.key_wants_index = asks_for(key, "index", 1, required=False)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections import deque
+from typing import Any
 
-from .._engine.job import RUNNING, SUCCEEDED, Job
-from .feed import Feed
-from .sources import END, WAIT, Gap, Reader, Source
+from .._engine.job import SUCCEEDED, Job
+from .._values.outcomes import Fulfilled, blank
+from .express import ExpressFeed
+from .sources import END, WAIT, Reader, Source
 
 
-class Outlet(Feed, Source):
+class Outlet(ExpressFeed, Source):
     """A result keeps its place in the window until it is pulled."""
 
-    __slots__ = ("_awaited", "out", "reader")
+    __slots__ = ("_awaited", "gives_records", "out", "reader")
 
     runs_user_code = False  # what it reads, it reads in a context of its own
+    gives_records: bool  # a `Fulfilled` for each success, and not its bare value
 
     def start(self) -> None:
         self.out: deque[Job] = deque()
@@ -24,10 +27,27 @@ class Outlet(Feed, Source):
     def connect(self, reader: Reader) -> None:
         self.reader = reader
 
+    def succeed(self, job: Job, value: Any) -> bool:
+        engine = self.engine
+        if engine.running == 1 or engine.waits.active or job.lane is not None:
+            engine.succeed(job, value)
+            return False
+        engine.running -= 1
+        engine.succeeded += 1
+        job.state = SUCCEEDED
+        job.value = value
+        job.worker = None
+        del self.live[job]
+        if self.line is None:
+            self.out.append(job)
+        if self._awaited:
+            self.announce()
+        return False
+
     def proceed(self) -> None:
         if not self.reading:
             self.wind_up()
-        elif self.elastic or self.open < (self.buffer or self.engine.concurrency):
+        elif self.elastic or self.open < self.window:
             self.fill()
         if self._awaited:
             self.announce()
@@ -44,46 +64,52 @@ class Outlet(Feed, Source):
                 # By the next turn more results have come, and the reader takes them in one go.
                 self.call.loop.call_soon(self.reader.wake)
 
-    def next_result(self) -> Job | None:
-        """The job whose result is next, if there is one. Pass it to `replace` once it is read."""
-        out = self.out
-        if out and out[0].state >= SUCCEEDED:
-            return out.popleft()
-        if self.started:
-            return None
-        self.fill_first()
-        return self.next_result()
-
-    def replace(self, job: Job) -> None:
-        """Admit one input in the place of a result."""
+    def pull(self) -> Any:
+        """The next result. One input is admitted in its place."""
+        if not self.out:
+            return self.nothing()
+        job = self.out.popleft()
+        if job.state != SUCCEEDED:
+            self.out.appendleft(job)
+            return self.pull_unsuccessful()
+        if self.gives_records:
+            result = blank(Fulfilled)
+            result.index = job.index
+            result.item = job.item
+            result.value = job.value
+        else:
+            result = job.value
         job.value = None
         engine = self.engine
-        if (
-            job.state == SUCCEEDED
-            and self.open <= (self.buffer or engine.concurrency)
-            and self.refill(job, 1)
-        ):
-            job.state = RUNNING
-            engine.running += 1
-            self.live[job] = None
-            if self.line is not None:
-                self.line.append(job)
-        else:
-            self.open -= 1
-            if self.gated:
-                engine.dispatch()
-            if self.reading:
-                self.fill(False)
-            else:
-                self.proceed()
-        crew = engine.crew
-        if not crew.turn_ends and crew.ready:
-            # No worker is about. One comes at once; it may well get through all that is ready.
-            crew.open_turn()
-            crew.hire(1)
+        if not (self.express and engine.running < engine.limit and self.refill(job)):
+            self.free_place(job)
+        elif not engine.crew.turn_ends:
+            engine.crew.expect_burst()
+        return result
 
-    def nothing(self) -> Gap:
+    def pull_unsuccessful(self) -> Any:
+        """What `pull` gives when the first job in `out` has not ended, or not well."""
+        raise NotImplementedError
+
+    def free_place(self, job: Job) -> None:
+        engine = self.engine
+        self.open -= 1
+        if self.gated:
+            engine.dispatch()
+        if self.reading:
+            self.fill(False)
+        else:
+            self.proceed()
+        if not engine.crew.turn_ends and engine.crew.ready:
+            engine.crew.expect_burst()
+        if self.tracked:
+            self.call.record = job.record  # last, since reading on replaces it
+
+    def nothing(self) -> Any:
         """What `pull` gives when there is nothing to take."""
+        if not self.started:
+            self.fill_first()
+            return self.pull()
         if self.out or not self.is_over:
             self._awaited = True
             return WAIT
@@ -93,7 +119,7 @@ class Outlet(Feed, Source):
 
     def close(self, reason: object) -> None:
         self.out.clear()
-        Feed.close(self, reason)
+        super().close(reason)
 
     def dry_up(self) -> None:
         self.source.dry_up()

@@ -71,7 +71,8 @@ class Pool(Submitting):
             from .._engine.observers import Audience
 
             engine.audience = Audience(engine, listed)
-        self._last_options = (..., ..., ..., None, Tasks(engine, self._terms))
+        self._tasks = Tasks(engine, self._terms)
+        self._last_options = (..., ..., ..., None, self._tasks)
 
     def drain(self, *, signal: AbortSignal | None = None) -> Coroutine[Any, Any, None]:
         """Wait until nothing is queued, running or retrying, and no `map` has input left."""

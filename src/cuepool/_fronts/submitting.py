@@ -5,7 +5,7 @@ from __future__ import annotations
 from asyncio import _get_running_loop
 from collections.abc import Awaitable, Callable, Coroutine
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+from typing import Any, Literal, TypeVar, Unpack, overload
 
 from .._engine.engine import Engine
 from .._engine.group import Terms
@@ -24,6 +24,7 @@ from .options import (
     check_terms,
     refuse_swapped,
 )
+from .running import run_task
 from .signatures import (
     Args,
     ExecutorOption,
@@ -35,10 +36,7 @@ from .signatures import (
     TaskOptions,
     UnaryTaskFunction,
 )
-from .tasks import Labels, Tasks, run_task
-
-if TYPE_CHECKING:
-    pass
+from .tasks import Labels, Tasks
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -49,7 +47,8 @@ _NORMAL = 0  # the default priority
 class Submitting:
     _engine: Engine
     _terms: Terms
-    _last_options: tuple[Any, ...]  # those of the last `add`, and their group
+    _tasks: Tasks  # added with no options
+    _last_options: tuple[Any, Any, Any, Any, Tasks]  # those of the last `add` that had any
 
     @overload
     def add(
@@ -102,13 +101,13 @@ class Submitting:
         """Submit `fn(*args)` and return its handle. Nothing of `fn` runs inside this call."""
         if not callable(fn):
             checks.function("fn", fn)
-        last = self._last_options
-        if timeout is last[0] and retry is last[1] and executor is last[2] and signal is last[3]:
-            tasks = last[4]
+        if timeout is retry is executor is ... and signal is None:
+            tasks = self._tasks
         else:
-            tasks = Tasks(self._engine, self._terms_for(timeout, retry, executor, signal))
-            self._last_options = (timeout, retry, executor, signal, tasks)
-        labels = _check_labels(key, id, cost, priority)
+            tasks = self._tasks_for(timeout, retry, executor, signal)
+        labels = None
+        if key is not None or id is not None or cost is not None or priority is not _NORMAL:
+            labels = _check_labels(key, id, cost, priority)
         loop = _get_running_loop()
         if loop is not self._engine.loop or loop is None:
             self._engine.bind()
@@ -383,6 +382,14 @@ class Submitting:
         order.items = items if hasattr(type(items), "__iter__") else checks.items("items", items)
         order.progress = progress is not False and check_progress(progress)
         return order
+
+    def _tasks_for(self, timeout: Any, retry: Any, executor: Any, signal: Any) -> Tasks:
+        last = self._last_options
+        if timeout is last[0] and retry is last[1] and executor is last[2] and signal is last[3]:
+            return last[4]
+        tasks = Tasks(self._engine, self._terms_for(timeout, retry, executor, signal))
+        self._last_options = (timeout, retry, executor, signal, tasks)
+        return tasks
 
     def _terms_for(self, timeout: Any, retry: Any, executor: Any, signal: Any) -> Terms:
         if timeout is retry is executor is ... and signal is None:

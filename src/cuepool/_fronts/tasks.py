@@ -1,25 +1,24 @@
-"""Single tasks: `add` and `run`."""
+"""Tasks with a function of their own, as `add` submits them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from .._engine.engine import Engine
-from .._engine.group import Group, Terms
+from .._engine.group import Group
 from .._engine.isolation import snapshot
-from .._engine.job import CANCELLED, FAILED, PRIORITY_STEP, SUCCEEDED, Job, next_rank
-from .._engine.waits import wake
+from .._engine.job import CANCELLED, FAILED, PRIORITY_STEP, QUEUED, RUNNING, SUCCEEDED, Job, ranks
 from .._engine.worker import Worker
-from .._values.callables import wants_context
+from .._values.callables import asks_for, code_without_context
 from .._values.checks import TaskKey
-from .._values.errors import PoolCancelledError
 from .._values.signal import listen, unlisten
-from .call import Call, Waiter
 from .handle import TaskHandle
 
 # A task's key, id, cost and priority.
 Labels: TypeAlias = tuple[TaskKey, str | None, dict[str, float] | None, int]
+
+# Tasks mostly come in runs of one function, so the last one that takes no `ctx` is remembered.
+_plain_code: object = object()
 
 
 class TaskJob(Job):
@@ -37,25 +36,39 @@ class TaskJob(Job):
 
 
 class Tasks(Group):
-    """Added tasks with the same options. `live` is kept only for a signal to find them by."""
+    """Added tasks with the same options.
+
+    `live` is kept only for a signal to find them by, and nobody reads `queued`. The group is
+    `express` while every slot is taken and only its own tasks without labels wait for one.
+    """
 
     __slots__ = ()
 
     def submit(
         self, fn: Any, args: tuple[Any, ...], labels: Labels | None, handle: TaskHandle[Any] | None
     ) -> TaskJob:
-        engine, signal = self.engine, self.signal
+        engine = self.engine
         job = TaskJob()
         job.group = self
         job.fn = fn
         job.item = args
         job.context = snapshot()
-        job.rank = next_rank()
-        job.key = job.given_id = cost = None
+        job.rank = next(ranks)
+        job.key = job.given_id = None
         job.handle = handle
         if handle is not None:
             handle._job = job
             handle._watch = None
+        if self.express and engine.queued and labels is None:
+            job.state = QUEUED
+            job.attempt = 1
+            job.worker = job.lane = None
+            engine.queued += 1
+            engine.queue.in_order.append(job)
+            if engine.waits.blocked:
+                engine.waits.review()
+            return job
+        cost, signal = None, self.signal
         if labels is not None:
             job.key, job.given_id, cost, priority = labels
             job.rank -= priority * PRIORITY_STEP
@@ -68,14 +81,44 @@ class Tasks(Group):
             self.live[job] = None
             listen(signal, self.request_stop)
         engine.submit(job, cost)
+        if engine.queued == 1 and job.state == QUEUED and labels is None and signal is None:
+            self._try_express()
         if len(engine.crew.ready) > engine.crew.coming:
             engine.crew.hire()
         return job
 
+    def _try_express(self) -> None:
+        engine = self.engine
+        is_alone = len(engine.queue.in_order) == 1 and not engine.retrying
+        if is_alone and engine.running == engine.limit and not (engine.pacer or engine.audience):
+            self.express = True
+            engine.express[self] = None
+
+    def succeed(self, job: Job, value: Any) -> bool:
+        engine = self.engine
+        if not engine.queued or job.lane is not None:
+            engine.succeed(job, value)
+            return False
+        heir = engine.queue.in_order.popleft()
+        heir.state = RUNNING
+        engine.crew.ready.append(heir)
+        engine.queued -= 1
+        engine.succeeded += 1
+        job.state = SUCCEEDED
+        job.value = value
+        job.worker = None
+        self.settled(job)
+        if engine.waits.active:
+            engine.waits.review()
+        return False
+
     def launch(self, worker: Worker, job: Any) -> Any:
+        global _plain_code
         fn, args = job.fn, job.item
-        if wants_context(fn, len(args)):
-            return self.invoke(worker, fn, args, worker.new_context())
+        if getattr(fn, "__code__", None) is not _plain_code:
+            if asks_for(fn, "ctx", len(args)):
+                return self.invoke(worker, fn, args, worker.new_context())
+            _plain_code = code_without_context(fn) or _plain_code
         return self.invoke(worker, fn, args, None) if self.watched or self.runner else fn(*args)
 
     def function_of(self, job: Any) -> Callable[..., Any]:
@@ -92,57 +135,3 @@ class Tasks(Group):
         self.live.pop(job, None)
         if self.signal is not None and not self.live:
             unlisten(self.signal, self.request_stop)
-
-
-class _Run(Tasks):
-    """One task whose caller owns it."""
-
-    __slots__ = ("call", "waiter")
-
-    waiter: Waiter
-    call: Call | None  # made only if the caller leaves first
-
-    def settled(self, job: Any) -> None:
-        self._forget(job)
-        if self.call is None:
-            wake(self.waiter)
-        else:
-            self.call.release(self)
-
-    def close(self, reason: object) -> None:
-        self.stop(reason)
-
-    async def withdraw(self) -> None:
-        self.call = call = Call(self.engine.loop)
-        call.outlet = self
-        call.groups.append(self)
-        call.busy[self] = None
-        await call.close()
-
-
-async def run_task(
-    engine: Engine, terms: Terms, fn: Any, args: tuple[Any, ...], labels: Labels | None
-) -> Any:
-    engine.bind()
-    group = _Run(engine, terms)
-    group.call = None
-    group.waiter = waiter = Waiter(loop=engine.loop)
-    waiter.groups = [group]
-    job = group.submit(fn, args, labels, None)
-    try:
-        if job.state < SUCCEEDED:
-            group.live[job] = None
-            if engine.waits.current_job() is None:
-                await waiter
-            else:
-                await engine.waits.wait(waiter, lambda prospects: prospects.can_finish(job))
-        if job.state == SUCCEEDED:
-            return job.value
-        raise job.value if job.state == FAILED else PoolCancelledError(job.value)
-    finally:
-        job.value = None
-        del group.waiter, waiter
-        if group.live:
-            await group.withdraw()
-        elif engine.crew.is_winding_down():
-            await engine.crew.wind_down()

@@ -70,6 +70,7 @@ class MapAsync(Outlet):
         upstream = open_upstream(Scope(scope.call, tracked, scope.handled, yields=True))
         super().__init__(scope.call, engine, terms, recipe, upstream)
         self.buffer = recipe.buffer or calls
+        self.window = self.buffer or engine.concurrency
         self.tracked = tracked
         self._owns_engine = pool is None
         self._on_fail = settings.on_fail
@@ -80,22 +81,19 @@ class MapAsync(Outlet):
         # On a shared pool, a window wider than the concurrency would let more calls start.
         self._calls = UNLIMITED if pool is None or calls is None else calls
         self.gated = self._calls < self.window
-        self.express = self.express and not (tracked or self.gated)
+        self.gives_records = False
         self.start()
         self.line = self.out if settings.ordered else None
 
-    def pull(self) -> Any:
-        while (job := self.next_result()) is not None:
-            value, succeeded = job.value, job.state == SUCCEEDED
-            if self.tracked:
-                record = job.record
-                self.replace(job)
-                self.call.record = record
-            else:
-                self.replace(job)
-            if succeeded or type(value) is Gap:
+    def pull_unsuccessful(self) -> Any:
+        out = self.out
+        while out and out[0].state > SUCCEEDED:
+            job = out.popleft()
+            value, job.value = job.value, None
+            self.free_place(job)
+            if type(value) is Gap:
                 return value
-        return self.nothing()
+        return self.pull() if out and out[0].state == SUCCEEDED else self.nothing()
 
     def hold_place(self, gap: Gap) -> None:
         job = Job()

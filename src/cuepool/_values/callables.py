@@ -12,8 +12,6 @@ from .errors import PoolValidationError
 
 NEVER_AWAITABLE = frozenset({type(None), bool, int, float, str, bytes, tuple, list, dict, set})
 
-_code_without_ctx: object = object()
-
 
 def is_awaitable(value: object) -> bool:
     kind = type(value)
@@ -56,17 +54,12 @@ def asks_for(fn: Any, name: str, given: int, *, required: bool = True) -> bool:
             return False
 
 
-def wants_context(fn: Any, given: int) -> bool:
-    """`asks_for` "ctx". Calls mostly come in runs of one function, so the last no is kept."""
-    global _code_without_ctx
+def code_without_context(fn: Any) -> CodeType | None:
+    """The code of `fn`, if no function or method made of it can ask for `ctx`."""
     code = getattr(fn, "__code__", None)
-    if code is _code_without_ctx:
-        return False
-    if type(code) is CodeType and not (
-        "ctx" in code.co_varnames or code.co_flags & inspect.CO_VARKEYWORDS
-    ):
-        _code_without_ctx = code
-    return asks_for(fn, "ctx", given)
+    if type(code) is not CodeType or code.co_flags & inspect.CO_VARKEYWORDS:
+        return None
+    return None if "ctx" in code.co_varnames else code
 
 
 def _is_unfilled(fn: FunctionType, name: str, given: int, required: bool) -> bool:
