@@ -33,8 +33,14 @@ import cuepool
 from .faults import faults_in
 
 HERE = Path(__file__).parent
-ENGINE = Path(cuepool.__file__).parent / "_engine"
-ENGINE_PREFIX = str(ENGINE)
+PACKAGE = Path(cuepool.__file__).parent
+# The engine, and the fronts' shortcuts past it.
+FILES = [
+    *sorted(PACKAGE.glob("_engine/*.py")),
+    *sorted(PACKAGE.glob("_engine/pacing/*.py")),
+    *(PACKAGE / "_fronts" / f"{name}.py" for name in ("express", "mapping", "outlet", "tasks")),
+]
+FILE_NAMES = set(map(str, FILES))
 SUITES = ["pool", "pacing", "streams", "simulation", "watching", "executors/test_threads.py"]
 CASES_PER_TEST = 12  # of a parametrised one
 SLOWEST_TEST = 0.5  # seconds, with tracing on
@@ -79,7 +85,7 @@ def lines_reached(item):
     lines, began = set(), time.process_time()
 
     def trace(frame, event, argument):
-        if not frame.f_code.co_filename.startswith(ENGINE_PREFIX):
+        if frame.f_code.co_filename not in FILE_NAMES:
             return None
         lines.add((frame.f_code.co_filename, frame.f_lineno))
         return trace
@@ -163,7 +169,7 @@ class Planter:
         self.survivors = None
 
     def pytest_runtestloop(self, session):
-        for module in pkgutil.walk_packages([str(ENGINE)], "cuepool._engine."):
+        for module in pkgutil.walk_packages([str(PACKAGE / "_engine")], "cuepool._engine."):
             importlib.import_module(module.name)
         for function in gc.get_objects():
             if type(function) is types.FunctionType:
@@ -184,10 +190,14 @@ def main(*filters):
     harmless = set((HERE / "harmless.txt").read_text(encoding="utf-8").splitlines())
     faults = [
         (name, path, fault)
-        for path in sorted([*ENGINE.glob("*.py"), *ENGINE.glob("pacing/*.py")])
+        for path in FILES
         for fault in faults_in(path.read_text(encoding="utf-8"))
         if (name := f"{path.name} {fault.name}") and any(part in name for part in wanted or [""])
     ]
+    if not wanted:
+        listed = {line for line in harmless if line and not line.startswith("#")}
+        for name in sorted(listed - {name for name, _, _ in faults}):
+            print("no longer a fault:", name)
     planter = Planter([entry for entry in faults if entry[0] not in harmless])
     suites = suites or [str(HERE.parent / suite) for suite in SUITES]
     pytest.main(

@@ -3,11 +3,12 @@
 import asyncio
 import io
 import itertools
+from functools import partial
 
 import anyio
 import pytest
 
-from cuepool import AbortSignal, Pool, PoolCancelledError, PoolError
+from cuepool import AbortSignal, Cancelled, Pool, PoolCancelledError, PoolError
 
 from ..loops import now, turns
 from .support import (
@@ -297,6 +298,25 @@ async def test_an_input_may_stop_its_own_collection(collect, wrap, position, way
     with pytest.raises(PoolCancelledError, match="why"):
         await collect(pool, work, wrap(items()))
     assert all(item < position for item in work.started)
+    await assert_whole(pool)
+
+
+@pytest.mark.parametrize("position", range(4))
+@pytest.mark.parametrize("way", ["cancel", "clear_queue", "abort"])
+@pytest.mark.parametrize(("stopper", "keyed"), [("input", False), ("input", True), ("key", True)])
+async def test_the_item_being_read_as_a_call_stops_gets_a_record(stopper, keyed, way, position):
+    def passing(place, item):
+        if (place, item) == (stopper, position):
+            getattr(signal if way == "abort" else pool, way)("why")
+        return item
+
+    pool, signal = Pool(2), AbortSignal()
+    items = (passing("input", item) for item in range(6))
+    key = partial(passing, "key") if keyed else None
+    mapping = pool.map_settled(Work(), items, key=key, signal=signal)
+    records = (await ending_of(mapping)).results
+    assert [record.item for record in records] == list(range(position + 1))
+    assert records[-1] == Cancelled(position, position, "why")
     await assert_whole(pool)
 
 

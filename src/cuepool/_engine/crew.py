@@ -120,8 +120,9 @@ class Crew(Turn):
 
     def expect_burst(self) -> None:
         """Like `expect_work`, for a consumer that frees one place after another."""
-        self.open_turn()
-        if not self.workers:
+        if self.workers:
+            self.open_turn()
+        else:
             self.hire(1)  # it comes at once, and may well get through all that is ready
 
     def jobs(self) -> list[Job]:

@@ -39,6 +39,8 @@ class Worker(Tenancy):
     )
 
     loss_check: Any  # for a task of a factory, until it starts
+    _deadline: float  # of the current attempt, from `begin` on
+    _alarm_at: float  # while there is an `_alarm`
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -49,7 +51,6 @@ class Worker(Tenancy):
         self.unstoppable = False  # set by a runner while it has a call out that it cannot end
         self._ctx: Any = None
         self._alarm: asyncio.Handle | None = None
-        self._alarm_at = self._deadline = inf
 
     async def work(self, ready: deque[Job], origin: Context | None = None) -> None:
         """Run jobs from `ready`. `origin` is the snapshot whose variables this task has, if any."""
@@ -60,7 +61,8 @@ class Worker(Tenancy):
         if not ready:
             crew.retire(self)
             return
-        value, failed, refilled = None, True, False
+        value = None
+        failed = refilled = False
         began = perf_counter()
         turn_seen = crew.turn_ends
         try:
@@ -69,18 +71,14 @@ class Worker(Tenancy):
                     refilled = False
                 else:
                     job = ready.popleft()
-                    if job.state != RUNNING:
-                        if ready:
-                            continue
-                        break
-                    if job.context is not origin:
+                    if job.context is not origin and job.state == RUNNING:
                         if origin is not None:
                             ready.appendleft(job)
                             break
                         origin = job.context
                         self.move_in(origin)
                     group = job.group
-                    if group.wary and group.turns_away(job):
+                    if job.state != RUNNING or (group.wary and group.turns_away(job)):
                         if ready:
                             continue
                         break
@@ -94,7 +92,6 @@ class Worker(Tenancy):
                     elif (now := perf_counter()) - began > BLOCKING_CALL:
                         crew.blockage.note(group.function_of(job), now - began, engine.succeeded)
                         began = now
-                    failed = False
                 except BaseException as error:
                     if not self.is_current():
                         raise
@@ -104,7 +101,7 @@ class Worker(Tenancy):
                 if failed or (self.interruption is not None and self.interruption.timed_out):
                     await conclude_failure(self, job, value if failed else None)
                     self.signal = self._ctx = None
-                    began = inf
+                    began, failed = inf, False
                 else:
                     if group.watched:
                         self.end(True)
@@ -159,7 +156,7 @@ class Worker(Tenancy):
         timeout = job.group.timeout
         if timeout is not None:
             self._deadline = deadline = engine.loop.time() + timeout
-            if deadline < self._alarm_at or not timeout:
+            if self._alarm is None or deadline < self._alarm_at or not timeout:
                 self._set_alarm(soon=not timeout)
 
     def end(self, succeeded: bool) -> None:
@@ -237,7 +234,6 @@ class Worker(Tenancy):
     def _ring(self) -> None:
         due = self._deadline <= max(self._alarm_at, self.engine.loop.time())
         self._alarm = None
-        self._alarm_at = inf
         if due:
             self._interrupt().time_out()
         elif self._deadline != inf:

@@ -17,13 +17,13 @@ class Ending(Group):
     """A feed can end in several ways at once, so each has its own mark."""
 
     __slots__ = (
-        "_abandon",
         "_filling",
         "_reader_context",
         "_source_closed",
         "abandoned",
         "call",
         "cancelled",
+        "cancels_due",
         "closed",
         "error",
         "exhausted",
@@ -49,7 +49,7 @@ class Ending(Group):
         self.lost = False  # a job went with it, so that the result would be short
         self.abandoned = False  # nobody wants the outcomes of the jobs that are left
         self.closed = False
-        self._abandon: tuple[object, Delivery] | None = None  # cancels yet to be sent
+        self.cancels_due: tuple[object, Delivery] | None = None  # with their reason
         self._filling = self._source_closed = False
 
     def start(self) -> None:
@@ -89,7 +89,7 @@ class Ending(Group):
         self.reading = self.express = False
         if not self.abandoned:
             self.abandoned = True
-            self._abandon = (reason, delivery)
+            self.cancels_due = (reason, delivery)
 
     def cut_short(self, reason: object) -> None:
         self.reading = self.express = False
@@ -103,7 +103,7 @@ class Ending(Group):
         self.cancelled = True
         self.cut_short(reason)
         if not self.fail_fast:
-            self._abandon = (reason, "now")
+            self.cancels_due = (reason, "now")
         elif self.live or not self.has_read_all:
             self.lost = True
             self.abandon(reason)
@@ -124,15 +124,16 @@ class Ending(Group):
             engine.express.pop(self, None)
             engine.hungry.pop(self, None)
             self.wind_up()
-            engine.look_around()
+            if engine.lookout is not None or engine.waits.drains or engine.audience is not None:
+                engine.look_around()
 
     def wind_up(self) -> None:
         """Act on the end of reading: cancel what is to be cancelled, and close the source."""
         if self._filling:
             return
         reason = None
-        if self._abandon is not None:
-            (reason, delivery), self._abandon = self._abandon, None
+        if self.cancels_due is not None:
+            (reason, delivery), self.cancels_due = self.cancels_due, None
             if self.live:
                 self.engine.cancel(list(self.live), reason, delivery)
         if not self._source_closed and (self.closed or not self.exhausted):

@@ -7,7 +7,6 @@ from typing import Any
 from .._engine.job import RUNNING, Job, ranks
 from .._values.errors import without_first_frame
 from .feed import Feed
-from .inputs import SyncSource
 from .sources import END, WAIT, Gap
 
 # Beyond this many, `fill` takes over, and looks at the clock.
@@ -17,9 +16,7 @@ _MOST_FIRST_JOBS = 32
 class ExpressFeed(Feed):
     """While `express`, it reads the next item into a job that is done with, and starts that."""
 
-    __slots__ = ("_is_inert",)
-
-    _is_inert: bool  # reading an item runs no code of the user's
+    __slots__ = ()
 
     def try_express(self) -> None:
         engine = self.engine
@@ -42,12 +39,11 @@ class ExpressFeed(Feed):
             engine.express[self] = None
 
     def fill_first(self) -> None:
-        self._is_inert = type(self.source) is SyncSource and self._reader_context is None
         if self._is_inert and self.reading:
             self.try_express()
-        if self.express:
-            engine = self.engine
-            for _ in range(min(self.window, engine.limit - engine.running, _MOST_FIRST_JOBS)):
+        if self._is_inert and self.express:
+            free_slots = self.engine.limit - self.engine.running
+            for _ in range(min(self.window - self.open, free_slots, _MOST_FIRST_JOBS)):
                 job = Job()
                 job.group = self
                 job.context = self.context

@@ -16,7 +16,7 @@ from .._values import checks
 from .._values.errors import without_first_frame
 from .call import Call
 from .ending import Ending
-from .inputs import AsyncSource
+from .inputs import AsyncSource, SyncSource
 from .sources import END, WAIT, Gap, Source
 
 # How far a sequence is read beyond the window to find work for an idle slot.
@@ -43,6 +43,7 @@ class Feed(Ending):
 
     __slots__ = (
         "_asked",
+        "_is_inert",
         "_resting",
         "_woken",
         "buffer",
@@ -79,6 +80,7 @@ class Feed(Ending):
         self.context = snapshot()
         # The source and `key` run from whichever worker has just finished, but not in its context.
         self._reader_context = copy_context() if self.labelled or source.runs_user_code else None
+        self._is_inert = type(source) is SyncSource and self._reader_context is None
         self.read = self.open = 0
         self.failed = self.dropped = 0  # jobs that failed, and that were cancelled
         self.elastic = False  # it may read beyond the window for an idle slot
@@ -188,13 +190,21 @@ class Feed(Ending):
             self.line.append(job)
         if self.tracked:
             job.record = self.call.record
-        if not self.reading:
-            # The input has stopped its own call, and has given up the item all the same.
-            self.engine.turn_down(job, CANCELLED, self.stopped and self.stopped[0])
-        elif self.labelled:
-            self._submit_labelled(job, key)
+        cost = None
+        if self.labelled and self.reading:
+            try:
+                cost = self._label(job, key)
+            except BaseException as error:
+                self.engine.reject(job, without_first_frame(error))
+                if isinstance(error, KeyboardInterrupt | SystemExit):
+                    raise
+                return False
+        if self.reading:
+            # With priorities, all that fits the window competes for the free slots.
+            self.engine.submit(job, cost, not self.weighed)
         else:
-            self.engine.submit(job)
+            # The call was stopped as the item was read, which the input has given up all the same.
+            self.engine.turn_down(job, CANCELLED, self.stopped and self.stopped[0])
         return job.state < FAILED
 
     def _take_gap(self, gap: Gap) -> bool:
@@ -211,33 +221,23 @@ class Feed(Ending):
         self.hold_place(gap)
         return True
 
-    def _submit_labelled(self, job: Job, key: Any) -> None:
-        cost = None
-        try:
-            if type(key) is not Gap:
-                job.key = key
-            elif key is not WAIT:
-                raise key.take_error()
-            elif self.key is not None:
-                if self.recipe.key_wants_index:
-                    job.key = self.key(job.item, index=job.index)
-                else:
-                    job.key = self.key(job.item)
-            if self.weighed:
-                cost = self._weigh(job)
-        except BaseException as error:
-            self.engine.reject(job, without_first_frame(error))
-            if isinstance(error, KeyboardInterrupt | SystemExit):
-                raise
-        else:
-            # With priorities, all that fits the window competes for the free slots.
-            self.engine.submit(job, cost, not self.weighed)
-
-    def _weigh(self, job: Job) -> dict[str, float] | None:
-        priority, cost = self.recipe.priority, self.recipe.cost
-        if priority is not None:
-            job.rank -= checks.integer("the result of priority", priority(job.item)) * PRIORITY_STEP
-        return None if cost is None else checks.cost(cost(job.item))
+    def _label(self, job: Job, key: Any) -> dict[str, float] | None:
+        """Give the job its key and its priority, and return its cost."""
+        recipe = self.recipe
+        if type(key) is not Gap:
+            job.key = key
+        elif key is not WAIT:
+            raise key.take_error()
+        elif self.key is not None:
+            job.key = (
+                self.key(job.item, index=job.index)
+                if recipe.key_wants_index
+                else self.key(job.item)
+            )
+        if recipe.priority is not None:
+            priority = checks.integer("the result of priority", recipe.priority(job.item))
+            job.rank -= priority * PRIORITY_STEP
+        return None if recipe.cost is None else checks.cost(recipe.cost(job.item))
 
     def may_read_ahead(self) -> bool:
         engine = self.engine

@@ -62,7 +62,7 @@ class _Map(Collection):
     def proceed(self) -> None:
         if self.reading:
             self.fill()
-        elif not (self.live and self.exhausted and self.stopped is None and self.error is None):
+        elif self.cancels_due is not None or not (self.live and self.exhausted):
             self.wind_up()
             if self.abandoned or not self.live:
                 self.call.wake()

@@ -29,10 +29,11 @@ class Outlet(ExpressFeed, Source):
 
     def succeed(self, job: Job, value: Any) -> bool:
         engine = self.engine
-        if engine.running == 1 or engine.waits.active or job.lane is not None:
+        running = engine.running - 1
+        if not running or engine.waits.active or job.lane is not None:
             engine.succeed(job, value)
             return False
-        engine.running -= 1
+        engine.running = running
         engine.succeeded += 1
         job.state = SUCCEEDED
         job.value = value

@@ -227,8 +227,8 @@ class MapAsync(Outlet):
             super().input_raised(error)
 
     def wind_up(self) -> None:
-        if self._abandon is not None and (self.live or self._late or not self.exhausted):
-            self._stopping.abort(self._abandon[0])
+        if self.cancels_due is not None and (self.live or self._late or not self.exhausted):
+            self._stopping.abort(self.cancels_due[0])
             while self._late:
                 self._late.pop().close()
         super().wind_up()

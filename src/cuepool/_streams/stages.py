@@ -54,14 +54,17 @@ class Head(Stage):
         self.upstream.connect(reader)
 
     def pull(self) -> Any:
-        self._unchecked -= 1
-        if self._unchecked < 0 and self._yields:
-            if self._turn.is_over():
-                self._turn.loop.call_soon(self.reader.wake)
-                return WAIT
+        if self._unchecked:
+            self._unchecked -= 1
+        elif self._yields and self._turn.is_over():
+            self._turn.loop.call_soon(self.reader.wake)
+            return WAIT
+        else:
             self._unchecked = _PULLS_PER_LOOK
+        if not self.tracked:
+            return self.upstream.pull()
         value = self.upstream.pull()
-        if self.tracked and type(value) is not Gap:
+        if type(value) is not Gap:
             self.call.record = RecordContext(value, self.signal)
         return value
 

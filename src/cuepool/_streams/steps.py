@@ -93,13 +93,13 @@ class Step(Stage):
                         call.record = record  # it may have made a pool's stage read on
                     else:
                         result = fn(value)
+                    if is_filter and result is True:
+                        return value
                     if type(result) not in NEVER_AWAITABLE and is_awaitable(result):
                         self._await(value, result)
                         continue
                     if emit is None:
                         return result
-                    if is_filter and result is True:
-                        return value
                     output = emit(value, result)
                 except (Exception, asyncio.CancelledError) as error:
                     output = self.failed(value, without_first_frame(error))
