@@ -180,7 +180,7 @@ def log_of(seed, hooks):
     return sorted(history.log)
 
 
-@pytest.mark.parametrize("first_seed", range(0, 240, 20))
+@pytest.mark.parametrize("first_seed", range(0, 400, 4))
 def test_shortcuts_change_nothing_but_speed(first_seed):
-    for seed in range(first_seed, first_seed + 20):
+    for seed in range(first_seed, first_seed + 4):
         assert log_of(seed, None) == log_of(seed, Hooks(on_start=id)), f"seed {seed}"

@@ -17,7 +17,7 @@ from .job import DECIDING, QUEUED, RETRYING, Job
 if TYPE_CHECKING:
     from .engine import Engine
     from .group import Group
-    from .queue import Lane
+    from .lane import Lane
 
 
 class Prospects:

@@ -11,8 +11,9 @@ from .._values.overload import Overloaded
 from .crew import Crew
 from .interruption import Delivery
 from .job import CANCELLED, FAILED, QUEUED, SUCCEEDED, Job
+from .lane import Lane
 from .lookout import Lookout
-from .queue import Lane, Queue
+from .queue import Queue
 from .scheduler import Scheduler
 from .waits import Waits
 
@@ -40,6 +41,7 @@ class Engine(Scheduler):
         self._empty(per_key)
 
     def _empty(self, per_key: int | Callable[[Any], int]) -> None:
+        self.end_express()
         self.queue = Queue(per_key)
         self.waits = Waits(self)
         self.backoff, self.feeds, self.hungry = {}, {}, {}

@@ -1,6 +1,10 @@
 """Jobs that run on the same terms, and the one party that hears how they end.
 
 This is all that the engine knows of a front: each front subclasses `Group`.
+
+A group can be `express`: it has seen that the scheduler has no choice to make, and starts and ends
+its own jobs without asking. It enters itself in `engine.express`, and the engine takes every such
+shortcut away as soon as there might be a choice again.
 """
 
 from __future__ import annotations

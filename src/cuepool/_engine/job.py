@@ -8,7 +8,7 @@
 A RUNNING job holds a slot and its key. It has no `worker` until its first step. A DECIDING job
 awaits an async retry policy, and a RETRYING one its delay or a slot; both hold only their key.
 A job whose timeout was reported while its code runs on is FAILED and still has its `worker`.
-Only the scheduler changes `state`.
+Only the scheduler changes `state`, and a group that is `express` (see `group.py`).
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING, Any, Final
 
 if TYPE_CHECKING:
     from .group import Group
+    from .lane import Lane
     from .observers import Timing
-    from .queue import Lane
     from .worker import Worker
 
 QUEUED: Final = 0

@@ -1,4 +1,4 @@
-"""Slots, and every change of a job's state.
+"""Slots, and the changes of a job's state.
 
 A step first moves jobs and counts, with no user code running. Only then come the hooks, the next
 grants, and the groups that the step touched. Granting a slot runs nothing either, so whatever a

@@ -13,7 +13,7 @@ from .job import Job
 
 if TYPE_CHECKING:
     from .engine import Engine
-    from .queue import Lane
+    from .lane import Lane
 
 
 def wake(future: asyncio.Future[None]) -> None:

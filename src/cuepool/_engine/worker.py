@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .._values.callables import is_awaitable
 from .._values.errors import without_first_frame
 from .._values.signal import AbortSignal
+from .alarm import Alarm
 from .blockage import BLOCKING_CALL
 from .interruption import Delivery, Interruption
 from .isolation import Tenancy
@@ -26,9 +27,7 @@ if TYPE_CHECKING:
 class Worker(Tenancy):
     __slots__ = (
         "_alarm",
-        "_alarm_at",
         "_ctx",
-        "_deadline",
         "engine",
         "has_started",
         "interruption",
@@ -39,8 +38,6 @@ class Worker(Tenancy):
     )
 
     loss_check: Any  # for a task of a factory, until it starts
-    _deadline: float  # of the current attempt, from `begin` on
-    _alarm_at: float  # while there is an `_alarm`
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -50,7 +47,7 @@ class Worker(Tenancy):
         self.signal: AbortSignal | None = None
         self.unstoppable = False  # set by a runner while it has a call out that it cannot end
         self._ctx: Any = None
-        self._alarm: asyncio.Handle | None = None
+        self._alarm: Alarm | None = None
 
     async def work(self, ready: deque[Job], origin: Context | None = None) -> None:
         """Run jobs from `ready`. `origin` is the snapshot whose variables this task has, if any."""
@@ -62,7 +59,7 @@ class Worker(Tenancy):
             crew.retire(self)
             return
         value = None
-        failed = refilled = False
+        failed = refilled = False  # a refilled job has its next item, and is still this worker's
         began = perf_counter()
         turn_seen = crew.turn_ends
         try:
@@ -121,7 +118,7 @@ class Worker(Tenancy):
                 if not self.is_as_new():
                     break
                 if turn_ends is not turn_seen:
-                    turn_seen = turn_ends
+                    turn_seen = turn_ends  # the loop has just had its turn
                 elif (began := perf_counter()) > turn_ends:
                     crew.overran = True
                     break
@@ -139,7 +136,8 @@ class Worker(Tenancy):
         finally:
             job = group = value = self.job = None  # type: ignore[assignment]
             if self._alarm is not None:
-                self._alarm.cancel()
+                self._alarm.close()
+                self._alarm = None
             if self.interruption is not None:
                 self.interruption.close()
                 self.interruption = None
@@ -155,13 +153,14 @@ class Worker(Tenancy):
             engine.audience.started(job)
         timeout = job.group.timeout
         if timeout is not None:
-            self._deadline = deadline = engine.loop.time() + timeout
-            if self._alarm is None or deadline < self._alarm_at or not timeout:
-                self._set_alarm(soon=not timeout)
+            if self._alarm is None:
+                self._alarm = Alarm(engine.loop, self._time_out)
+            self._alarm.set(timeout)
 
     def end(self, succeeded: bool) -> None:
         """The attempt's code has ended."""
-        self._deadline = inf
+        if self._alarm is not None:
+            self._alarm.deadline = inf
         engine = self.engine
         if engine.audience is not None:
             engine.audience.attempt_ended(self.job)
@@ -222,22 +221,8 @@ class Worker(Tenancy):
             self.spend()
         return self.interruption
 
-    def _set_alarm(self, *, soon: bool = False) -> None:
-        # One timer serves every attempt of this worker: later deadlines wait for it to ring.
-        if self._alarm is not None:
-            self._alarm.cancel()
-        loop = self.engine.loop
-        self._alarm_at = when = self._deadline
-        # A timer would come after the next step of an attempt that has only yielded.
-        self._alarm = loop.call_soon(self._ring) if soon else loop.call_at(when, self._ring)
-
-    def _ring(self) -> None:
-        due = self._deadline <= max(self._alarm_at, self.engine.loop.time())
-        self._alarm = None
-        if due:
-            self._interrupt().time_out()
-        elif self._deadline != inf:
-            self._set_alarm()
+    def _time_out(self) -> None:
+        self._interrupt().time_out()
 
     def is_current(self) -> bool:
         """False when the collector is closing this worker's coroutine: leave the engine alone."""

@@ -2,52 +2,20 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Callable
 from concurrent import futures
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .._values.errors import PoolCancelledError, raisable
-from .._values.signal import call_from_anywhere
+from .futures import result_of
 from .remote import Reply, accept, call_to_the_end, perform, portable_context
 from .thread_team import serving
 
 if TYPE_CHECKING:
     from .._engine.worker import Worker
-
-
-async def outlast(future: Future[Any], on_cancel: Callable[[], object] | None = None) -> bool:
-    """Wait for `future` through any number of cancels. Returns whether there was one."""
-    loop, done, interrupted = asyncio.get_running_loop(), asyncio.Event(), False
-    future.add_done_callback(lambda _: call_from_anywhere(loop, done.set))
-    while not done.is_set():
-        try:
-            await done.wait()
-        except asyncio.CancelledError:
-            interrupted = True
-            if on_cancel is not None:
-                on_cancel()
-    return interrupted
-
-
-async def outcome_of(worker: Worker, future: Future[Any], *, can_withdraw: bool) -> Any:
-    """The result of a call that nothing can stop once it runs."""
-    worker.unstoppable = True
-    await outlast(future, future.cancel if can_withdraw else None)
-    worker.unstoppable = False
-    if future.cancelled():
-        raise PoolCancelledError("the executor cancelled the call")
-    error = future.exception()
-    if error is None:
-        return future.result()
-    try:
-        raise raisable(error)
-    finally:
-        del error, future
 
 
 class _Call:
@@ -92,7 +60,7 @@ class BorrowedRunner:
         self, worker: Worker, fn: Callable[..., Any], args: tuple[Any, ...], ctx: Any
     ) -> Any:
         worker.begin()
-        reply = await outcome_of(
+        reply = await result_of(
             worker,
             self._executor.submit(_Call(worker, fn, args, ctx)),
             can_withdraw=self._can_withdraw,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from .._values.callables import name_of
-from .borrowed import outcome_of
+from .futures import result_of
 from .sealed import answer, seal, unseal
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class DaskRunner:
         task = client.submit(answer, seal(fn, args, ctx), key=f"{name_of(fn)}-{uuid4().hex}")
         # Dask's cancel forgets a running call without stopping it, so every call is seen through.
         future = asyncio.run_coroutine_threadsafe(self._gather(task), client.loop.asyncio_loop)
-        return unseal(await outcome_of(worker, future, can_withdraw=False), ctx)
+        return unseal(await result_of(worker, future, can_withdraw=False), ctx)
 
     async def _gather(self, task: Any) -> Any:
         return await self._client.gather(task, asynchronous=True)

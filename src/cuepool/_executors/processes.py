@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from loky import cpu_count  # type: ignore[import-untyped]
 
 from .._values.callables import name_of
-from .borrowed import outlast
+from .futures import outlast
 from .process import Process
 from .sealed import seal, unseal
 

@@ -2,34 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 from asyncio import CancelledError
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
-from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from .._values.callables import NEVER_AWAITABLE, is_awaitable
+from .._values.callables import NEVER_AWAITABLE, is_async, is_awaitable
 from .._values.errors import raisable
 from .thread_team import ThreadCall, ThreadTeam
 
 if TYPE_CHECKING:
     from .._engine.worker import Worker
-
-
-def is_async(fn: Any) -> bool:
-    """Whether `fn` is an `async def`, or a method, partial or callable object made of one."""
-    while type(fn) is not FunctionType:
-        if type(fn) is MethodType:
-            fn = fn.__func__
-        elif isinstance(fn, partial):
-            fn = fn.func
-        elif type(type(fn).__call__) is FunctionType:
-            fn = type(fn).__call__
-        else:
-            return False
-    return bool(fn.__code__.co_flags & inspect.CO_COROUTINE)
 
 
 class ThreadRunner:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from .._engine.job import SUCCEEDED, Job
 from .call import Call
-from .collections import Collection, Order, record_of
+from .collection import Collection, Order, record_of
 from .consuming import Claim, Consumable
 from .outlet import Outlet
 from .sources import Source

@@ -80,6 +80,7 @@ class Feed(Ending):
         self.context = snapshot()
         # The source and `key` run from whichever worker has just finished, but not in its context.
         self._reader_context = copy_context() if self.labelled or source.runs_user_code else None
+        # Reading an item runs no code of the user's.
         self._is_inert = type(source) is SyncSource and self._reader_context is None
         self.read = self.open = 0
         self.failed = self.dropped = 0  # jobs that failed, and that were cancelled
@@ -229,11 +230,10 @@ class Feed(Ending):
         elif key is not WAIT:
             raise key.take_error()
         elif self.key is not None:
-            job.key = (
-                self.key(job.item, index=job.index)
-                if recipe.key_wants_index
-                else self.key(job.item)
-            )
+            if recipe.key_wants_index:
+                job.key = self.key(job.item, index=job.index)
+            else:
+                job.key = self.key(job.item)
         if recipe.priority is not None:
             priority = checks.integer("the result of priority", recipe.priority(job.item))
             job.rank -= priority * PRIORITY_STEP

@@ -9,7 +9,7 @@ from .._engine.job import SUCCEEDED, Job
 from .._values.errors import PoolError, chained
 from .._values.outcomes import Fulfilled, blank
 from .call import Call
-from .collections import Collection, Order, record_of
+from .collection import Collection, Order, record_of
 
 _ROOM = 64
 

@@ -16,6 +16,18 @@ if TYPE_CHECKING:
     from .._values.hooks import Hooks
 
 
+class Inheriting:
+    """What a pool's calls need of it."""
+
+    _engine: Engine
+    _terms: Terms
+
+    def _terms_for(self, timeout: Any, retry: Any, executor: Any, signal: Any) -> Terms:
+        if timeout is retry is executor is ... and signal is None:
+            return self._terms
+        return check_terms(self._engine, self._terms, timeout, retry, executor, signal)
+
+
 def check_terms(
     engine: Engine, inherited: Terms, timeout: Any, retry: Any, executor: Any, signal: Any
 ) -> Terms:

@@ -16,16 +16,11 @@ from .._values.errors import PoolError
 from .._values.overload import DEFAULT_MAX_HOLD, Overloaded
 from .._values.signal import AbortSignal
 from .call import DEFAULT_GRACE
+from .collection_methods import CollectionMethods
 from .limits import check_overload, check_per_key, set_limits
-from .options import (
-    check_hooks,
-    check_terms,
-)
-from .signatures import (
-    ExecutorOption,
-    RetryOption,
-)
-from .submitting import Submitting
+from .options import check_hooks, check_terms
+from .signatures import ExecutorOption, RetryOption
+from .task_methods import TaskMethods
 from .tasks import Tasks
 
 if TYPE_CHECKING:
@@ -34,7 +29,7 @@ if TYPE_CHECKING:
     from .._values.stats import PoolStats
 
 
-class Pool(Submitting):
+class Pool(TaskMethods, CollectionMethods):
     """Runs at most `concurrency` tasks at once, and at most `per_key_concurrency` of each key."""
 
     def __init__(

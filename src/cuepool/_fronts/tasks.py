@@ -81,15 +81,16 @@ class Tasks(Group):
             self.live[job] = None
             listen(signal, self.request_stop)
         engine.submit(job, cost)
-        if engine.queued == 1 and job.state == QUEUED and labels is None and signal is None:
-            self._try_express()
+        if engine.queued == 1 and labels is None and signal is None:
+            self._try_express(job)
         if len(engine.crew.ready) > engine.crew.coming:
             engine.crew.hire()
         return job
 
-    def _try_express(self) -> None:
+    def _try_express(self, job: Job) -> None:
         engine = self.engine
-        is_alone = len(engine.queue.in_order) == 1 and not engine.retrying
+        line = engine.queue.in_order
+        is_alone = line and line[0] is job and not engine.retrying
         if is_alone and engine.running == engine.limit and not (engine.pacer or engine.audience):
             self.express = True
             engine.express[self] = None

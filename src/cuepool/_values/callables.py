@@ -18,6 +18,20 @@ def is_awaitable(value: object) -> bool:
     return kind is CoroutineType or (kind not in NEVER_AWAITABLE and inspect.isawaitable(value))
 
 
+def is_async(fn: Any) -> bool:
+    """Whether `fn` is an `async def`, or a method, partial or callable object made of one."""
+    while type(fn) is not FunctionType:
+        if type(fn) is MethodType:
+            fn = fn.__func__
+        elif isinstance(fn, partial):
+            fn = fn.func
+        elif type(type(fn).__call__) is FunctionType:
+            fn = type(fn).__call__
+        else:
+            return False
+    return bool(fn.__code__.co_flags & inspect.CO_COROUTINE)
+
+
 def name_of(fn: Any) -> str:
     while isinstance(fn, partial):
         fn = fn.func

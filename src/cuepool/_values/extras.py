@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-from types import ModuleType
 
 from .errors import PoolValidationError
 
@@ -12,9 +11,9 @@ class MissingExtraError(PoolValidationError, ImportError):
     """An option needs a package that is not installed."""
 
 
-def require(module: str, *, extra: str, feature: str) -> ModuleType:
+def require(module: str, *, extra: str, feature: str) -> None:
     try:
-        return importlib.import_module(module)
+        importlib.import_module(module)
     except ImportError as error:
         raise MissingExtraError(
             f'{feature} needs {module}, which comes with: pip install "cuepool[{extra}]"'

@@ -29,10 +29,9 @@ class _Handover:
     has had it, so that a result keeps its place in the window as it does under `async for`.
     """
 
-    def __init__(self, results: Results[Any], desk: Desk, *, as_records: bool) -> None:
+    def __init__(self, results: Results[Any], desk: Desk) -> None:
         self._results = results
         self._desk = desk
-        self._as_records = as_records
         self._values: deque[Any] = deque()
         self._shown = self._taken = 0  # previews
         self._bell = Bell(background.loop, self._take_shown)
@@ -75,7 +74,7 @@ class _Handover:
                 break
             value = job.value
             self._values.append(
-                Fulfilled(job.index, job.item, value) if self._as_records else value
+                Fulfilled(job.index, job.item, value) if outlet.gives_records else value
             )
         return True
 
@@ -90,8 +89,6 @@ class _Handover:
 class Iteration(Generic[T_co]):
     """An iterable and context manager over a call that starts at the first read."""
 
-    _as_records = False
-
     def __init__(self, inner: Consumable[T_co], *engines: Engine) -> None:
         self._inner = inner
         self._engines = engines
@@ -102,7 +99,7 @@ class Iteration(Generic[T_co]):
         if self._kept is not None:
             return self._kept
         desk = Desk(*self._engines)
-        iterator = _Handover(self._inner.__aiter__(), desk, as_records=self._as_records).__iter__()
+        iterator = _Handover(self._inner.__aiter__(), desk).__iter__()
         # Weak, so that a bare `break` drops the iterator, which ends the call.
         self._iterator = weakref.ref(iterator)
         return iterator
@@ -128,5 +125,3 @@ class Iteration(Generic[T_co]):
 
 class Each(Iteration[T_co]):
     """What `Pool.each` returns: use it in `for`, and in `with` to leave it cleanly."""
-
-    _as_records = True

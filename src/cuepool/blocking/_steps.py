@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from .._executors.borrowed import outlast
+from .._executors.futures import outlast
 from .._fronts.call import Call
 from .._values.callables import is_awaitable, name_of
 from .._values.errors import PoolCancelledError, raisable

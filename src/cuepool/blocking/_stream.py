@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from .._executors.threads import is_async
 from .._fronts.pool import PoolFront
 from .._fronts.signatures import Items
 from .._fronts.sources import Source
@@ -15,6 +14,7 @@ from .._streams.map_async import MapAsync
 from .._streams.scope import Opener, Operator, Scope
 from .._streams.steps import Step
 from .._values import checks
+from .._values.callables import is_async
 from ._background import background
 from ._desk import Desk, current_desk
 from ._input import read_by_caller

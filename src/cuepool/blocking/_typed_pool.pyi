@@ -1,4 +1,4 @@
-# The overloads of _fronts/submitting.py, with results in place of coroutines.
+# The overloads of cuepool.Pool, with results in place of coroutines.
 
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar, Unpack, overload

@@ -1,0 +1,231 @@
+"""A call that has the pool to itself skips the scheduler, and must notice when it no longer has."""
+
+import asyncio
+import weakref
+
+import pytest
+
+from cuepool import AbortSignal, Pool, PoolDeadlockError, Rate, Retry, stream
+
+from ..loops import now, turns
+from .support import (
+    Thing,
+    Work,
+    assert_whole,
+    by_each,
+    ending_of,
+    every_collection,
+    fail_after,
+    later,
+    load,
+    nap,
+    same,
+)
+
+lists_and_iterators = pytest.mark.parametrize("wrap", [list, iter])
+
+
+def fails_once(work):
+    def attempt(item, ctx):
+        return work(item) if ctx.attempt > 1 else fail_after(0)
+
+    return attempt
+
+
+# Collections
+
+
+@lists_and_iterators
+async def test_a_slot_that_was_taken_while_a_result_waited_is_not_taken_again(wrap):
+    pool, work = Pool(2), Work(lambda item: 9 if item == "added" else 1)
+    async for record in pool.each(work, wrap(range(6))):
+        if record.index == 0:
+            pool.add(work, "added")
+    await pool.drain()
+    assert work.peak == 2
+
+
+async def test_an_input_that_takes_the_free_slot_makes_its_own_item_wait():
+    def items():
+        yield 0
+        pool.add(work, "added")
+        yield 1
+
+    pool, work = Pool(1), Work()
+    await by_each(pool, work, items())
+    assert work.starts == [(0, 0), ("added", 1), (1, 2)]
+
+
+@every_collection
+@pytest.mark.parametrize("limit", [1, 2])
+async def test_an_item_waits_for_a_key_that_other_items_hold(collect, limit):
+    pool = Pool(limit + 1, per_key_concurrency=limit)
+    work = Work(lambda item: 5 if item == "held" else 1)
+    await collect(pool, work, iter(["held"] * limit + ["short", "held"]), key=same)
+    assert work.starts[-1] == ("held", 5)
+    await assert_whole(pool)
+
+
+@every_collection
+@pytest.mark.parametrize("is_late", [False, True])
+async def test_each_new_key_gets_its_own_limit(collect, is_late):
+    pool = Pool(2, per_key_concurrency=1 if is_late else len)
+    later(0.5, lambda: is_late and pool.resize(per_key_concurrency=len))
+    work = Work()
+    await collect(pool, work, iter(["a", "b", "cc", "cc"]), key=same)
+    assert work.start_times == [0, 0, 1, 1]
+
+
+@every_collection
+async def test_every_item_is_asked_once_for_its_key_with_its_index(collect):
+    asked = []
+    await collect(Pool(1), nap, [1, 1, 1], key=lambda item, index: asked.append(index))
+    assert asked == [0, 1, 2]
+
+
+@every_collection
+async def test_every_item_is_asked_for_its_priority(collect):
+    asked = []
+    await collect(Pool(1), nap, [1, 2, 3], priority=lambda item: asked.append(item) or 0)
+    assert asked == [1, 2, 3]
+
+
+async def test_a_task_whose_key_falls_free_gets_the_slot_before_later_items():
+    pool, work = Pool(2), Work()
+    pool.add(work, "first", key="k")
+    pool.add(work, "second", key="k")
+    pool.add(work, "third", key="k")
+    await pool.map(work, range(4))
+    assert [instant for item, instant in work.starts if isinstance(item, str)] == [0, 1, 2]
+
+
+@lists_and_iterators
+async def test_a_retry_gets_the_slot_of_a_map_that_began_during_its_backoff(wrap):
+    pool, work = Pool(1), Work()
+    pool.add(fails_once(work), "retry", retry=Retry(retries=1, min_delay=1.5))
+    await turns()
+    await pool.map(work, wrap(range(4)))
+    assert work.starts == [(0, 0), (1, 1), ("retry", 2), (2, 3), (3, 4)]
+
+
+async def test_a_window_that_has_shrunk_reads_nothing_until_it_has_room():
+    pool, read = Pool(4), []
+    items = (read.append(item) or 1 for item in range(9))
+    async with pool.each(nap, items) as results:
+        await anext(results)
+        await nap(2)
+        pool.resize(concurrency=2)
+        counts = [(await anext(results), len(read))[1] for _ in range(3)]
+    assert counts == [5, 5, 6]
+
+
+async def test_no_item_starts_after_an_abort_from_a_task_that_ends_beside_another():
+    async def work(item):
+        begun.append(item)
+        await gate.wait()
+        if item == 0:
+            signal.abort()
+
+    begun, gate, signal = [], asyncio.Event(), AbortSignal()
+    later(1, gate.set)
+    await Pool(2).map_settled(work, range(9), signal=signal)
+    assert begun == [0, 1]
+
+
+async def test_a_retry_gains_nothing_from_an_earlier_item_that_was_in_line_twice():
+    async def work(item, ctx):
+        begun.append((item, now()))
+        await (fail_after if item != "b" and ctx.attempt == 1 else nap)(2)
+
+    def offer_twice():
+        for limit in (2, 1, 2):
+            pool.resize(per_key_concurrency=limit)
+
+    pool, begun = Pool(3, retry=1), []
+    pool.add(nap, 99, key="b")
+    pool.add(nap, 1)
+    pool.add(nap, 1.5)
+    later(0.5, offer_twice)
+    later(2, pool.add, work, "older")
+    later(2.5, pool.resume)
+    later(3.5, lambda: pool.add(nap, 99, priority=1))
+    await pool.map(work, iter("bc"), key=same, buffer=1)
+    await pool.drain()
+    assert begun == [("b", 1), ("older", 2), ("c", 3), ("older", 5), ("c", 7)]
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+async def test_a_result_is_let_go_as_it_is_handed_over(ordered):
+    async def make(item):
+        await nap(item)
+        return Thing()
+
+    async with stream([0, 9, 9]).map_async(make, ordered=ordered) as results:
+        seen = weakref.ref(await anext(results))
+        await nap(1)
+        assert seen() is None
+
+
+async def test_a_deadlock_is_found_when_the_last_item_that_could_end_has():
+    async def item(name):
+        if name == "stuck":
+            await outer
+        await nap(1)
+
+    async def consume():
+        await stream(["stuck", "fine", "unread"]).map_async(item, pool=pool, concurrency=2).drain()
+
+    pool = Pool(4)
+    outer = pool.add(consume)
+    assert isinstance(await ending_of(outer), PoolDeadlockError)
+    assert now() == 1
+    await assert_whole(pool)
+
+
+# A backlog of added tasks
+
+
+async def test_a_backlog_that_forms_after_a_shrink_waits_for_the_new_limit():
+    pool, work = Pool(2), Work(same)
+    pool.add(work, 1)
+    pool.add(work, 2)
+    pool.resize(concurrency=1)
+    await pool.add(work, 3)
+    assert work.starts[-1] == (3, 2)
+
+
+async def test_a_backlog_keeps_to_the_rate():
+    pool, work = Pool(1, rate=Rate(1, per=5)), Work()
+    await asyncio.gather(*(pool.add(work, item) for item in range(3)))
+    assert work.start_times == [0, 5, 10]
+
+
+async def test_a_backlog_lets_an_older_retry_go_first():
+    pool, work = Pool(1), Work()
+    pool.add(fails_once(work), "retry", retry=Retry(retries=1, min_delay=0.5))
+    await turns()
+    await asyncio.gather(*(pool.add(work, item) for item in range(3)))
+    assert work.started == [0, "retry", 1, 2]
+
+
+@pytest.mark.parametrize("priority", [-1, 0, 1])
+async def test_a_cancelled_task_is_not_part_of_the_next_backlog(priority):
+    pool, work = Pool(1), Work()
+    pool.add(work, "first")
+    pool.add(work, "cancelled", priority=priority).cancel()
+    await asyncio.gather(*(pool.add(work, item) for item in range(2)))
+    assert work.started == ["first", 0, 1]
+
+
+async def test_a_task_that_waits_for_a_shorter_queue_learns_that_it_never_will():
+    async def waiter():
+        await nap(1)
+        await pool.wait_for_size_below(1)
+
+    pool = Pool(1)
+    handle = pool.add(waiter)
+    pool.add(same, 0)
+    pool.add(same, 1)
+    assert isinstance(await ending_of(handle), PoolDeadlockError)
+    await pool.drain()
+    assert load(pool) == (0, 0, 0)
