@@ -391,3 +391,16 @@ async def test_an_item_that_arrives_as_the_window_shrinks_still_gets_a_record(co
     getattr(pool, way)()
     ending = await ending_of(caller)
     assert len([*records, *ending.results]) + queue.qsize() == 2
+
+
+async def test_clear_queue_closes_the_input_while_running_items_go_on():
+    def items():
+        try:
+            yield from [9, 9]
+        finally:
+            closed.append(now())
+
+    pool, closed = Pool(1), []
+    later(1, pool.clear_queue)
+    await ending_of(pool.map_settled(nap, items()))
+    assert (closed, now()) == ([1], 9)

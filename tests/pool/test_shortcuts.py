@@ -17,9 +17,9 @@ from .support import (
     every_collection,
     fail_after,
     later,
-    load,
     nap,
     same,
+    started,
 )
 
 lists_and_iterators = pytest.mark.parametrize("wrap", [list, iter])
@@ -64,6 +64,19 @@ async def test_an_item_waits_for_a_key_that_other_items_hold(collect, limit):
     await collect(pool, work, iter(["held"] * limit + ["short", "held"]), key=same)
     assert work.starts[-1] == ("held", 5)
     await assert_whole(pool)
+
+
+async def test_a_key_stays_taken_when_one_of_its_items_makes_way_for_another_key():
+    pool, keys = Pool(2, per_key_concurrency=2), {1: "a", 9: "a", 5: "b"}
+    mapping = await started(pool.map(nap, iter(keys), key=keys.get))
+    await nap(2)
+    assert {key.key: key.running for key in pool.stats().keys} == {"a": 1, "b": 1}
+    await mapping
+
+
+async def test_a_record_error_from_an_earlier_stage_is_not_skipped():
+    with pytest.raises(ZeroDivisionError):
+        await stream([1, 1, 0, 1]).map(lambda item: 1 / item).map_async(nap).to_list()
 
 
 @every_collection
@@ -217,15 +230,24 @@ async def test_a_cancelled_task_is_not_part_of_the_next_backlog(priority):
     assert work.started == ["first", 0, 1]
 
 
-async def test_a_task_that_waits_for_a_shorter_queue_learns_that_it_never_will():
-    async def waiter():
-        await nap(1)
-        await pool.wait_for_size_below(1)
-
+async def test_a_task_that_is_added_after_a_backlog_has_gone_starts_at_once():
     pool = Pool(1)
-    handle = pool.add(waiter)
-    pool.add(same, 0)
-    pool.add(same, 1)
-    assert isinstance(await ending_of(handle), PoolDeadlockError)
+    await asyncio.gather(*(pool.add(nap, 1) for _ in range(3)))
+    handle = pool.add(nap, 1)
+    assert handle.status == "running"
+    await handle
+
+
+async def test_a_keyed_task_that_ends_ahead_of_a_backlog_frees_its_key():
+    pool = Pool(1)
+    pool.add(nap, 1, key="k")
+    await asyncio.gather(pool.add(nap, 1), pool.add(nap, 1))
+    await assert_whole(pool)
+
+
+async def test_a_backlog_does_not_count_on_a_task_that_waits_for_its_key():
+    pool, work = Pool(2), Work(lambda item: 9 if item == "holder" else 1)
+    for item, key in [("holder", "k"), ("follower", "k"), (0, None), (1, None)]:
+        pool.add(work, item, key=key)
     await pool.drain()
-    assert load(pool) == (0, 0, 0)
+    assert work.starts == [("holder", 0), (0, 0), (1, 1), ("follower", 9)]

@@ -198,3 +198,12 @@ async def test_the_reason_of_an_abort_outranks_that_of_a_later_cancel(call, busy
     signal.abort("first")
     pool.cancel("second")
     assert (await ending_of(caller)).reason == "first"
+
+
+async def test_a_signal_still_reaches_a_task_after_another_of_its_tasks_has_ended():
+    pool, signal = Pool(2), AbortSignal()
+    first, second = pool.add(nap, 1, signal=signal), pool.add(nap, 9, signal=signal)
+    await first
+    signal.abort()
+    await pool.drain()
+    assert (second.status, now()) == ("cancelled", 1)

@@ -205,7 +205,32 @@ async def test_busy_plain_functions_give_the_loop_its_turn_however_many_slots(wa
     assert max(after - before for before, after in itertools.pairwise(seen) if before > 100) <= 5
 
 
+@reusing_loops
+async def test_a_burst_of_busy_plain_functions_gives_the_loop_its_turn(wall):
+    def compute(item):
+        wall.time += 0.001
+        done.append(item)
+
+    await warm_up()
+    pool, done = Pool(30), []
+    await pool.run(same, 0)
+    mapping = asyncio.create_task(pool.map(compute, range(30)))
+    await turns(2)
+    assert len(done) <= (5 if sys.version_info >= (3, 12) else 30)
+    await mapping
+
+
 # Ending
+
+
+async def test_a_pool_keeps_no_task_that_found_nothing_to_do():
+    pool = Pool(1)
+    handle = pool.add(nap, 1)
+    [task] = map(weakref.ref, others())
+    handle.cancel()
+    await turns()
+    gc.collect(1)
+    assert task() is None
 
 
 async def test_no_task_outlasts_a_drain_when_a_job_is_cancelled_before_its_first_step(factory):
@@ -284,6 +309,32 @@ def test_an_exit_from_the_hook_of_a_job_that_is_turned_away_propagates():
     with pytest.raises(SystemExit):
         loops.run(main())
     assert (load(pool), totals(pool)) == ((0, 0, 0), (0, 0, 1))
+
+
+def test_an_exit_while_a_failure_is_looked_at_is_no_success():
+    async def main():
+        pool.add(boom)
+        await nap(9)
+
+    pool = Pool(1, overload=sys.exit)
+    with pytest.raises(SystemExit):
+        loops.run(main(), lambda: quiet_loop([]))
+    assert totals(pool) == (0, 1, 0)
+
+
+def test_ctrl_c_between_two_items_gives_the_second_no_result(monkeypatch):
+    def ctrl_c():
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    async def work(item):
+        await nap(item)
+        monkeypatch.setattr("cuepool._engine.turn.perf_counter", ctrl_c)
+
+    pool = Pool(1)
+    with pytest.raises(KeyboardInterrupt):
+        loops.run(pool.map(work, [1, 1]), lambda: quiet_loop([]))
+    assert totals(pool) == (1, 1, 0)
 
 
 # Tasks that the collector ends

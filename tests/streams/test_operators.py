@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import threading
 from asyncio import sleep
+from contextlib import suppress
 
 import pytest
 
@@ -432,3 +433,27 @@ async def test_a_pipeline_has_no_terminal():
     with pytest.raises(TypeError):
         await by_loop(pipeline().map(abs), id)
     assert not hasattr(pipeline(), "to_list")
+
+
+async def test_take_until_leaves_no_hole_in_an_ordered_stage_before_it():
+    signal = AbortSignal()
+    asyncio.get_running_loop().call_later(2, signal.abort)
+    chain = stream([9, 1]).map_async(lambda item: asyncio.sleep(item, item), concurrency=2)
+    assert await chain.take_until(signal).to_list() == []
+
+
+async def test_a_merge_that_has_failed_gives_up_on_a_stubborn_source_behind_a_window():
+    async def stubborn():
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(99)
+        await asyncio.sleep(9)
+        yield 0
+
+    async def failing():
+        await asyncio.sleep(1)
+        yield 1 / 0
+
+    with pytest.raises(ZeroDivisionError):
+        await merge(stream(stubborn()).map_async(asyncio.sleep), failing()).to_list()
+    assert now() == 3  # one grace for its item, and one for its clean-up
+    await asyncio.sleep(9)

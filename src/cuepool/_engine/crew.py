@@ -68,7 +68,7 @@ class Crew(Turn):
             return
         now = now and self._baselines.can_start_now
         while len(ready) > self.coming:
-            if not most or (now and self.overran):
+            if not most or self.overran:
                 self.expect_work()
                 return
             most -= 1
@@ -178,7 +178,7 @@ class Crew(Turn):
         self.workers.pop(worker.task, None)
         del worker.task
         if self.ready and self.loop.is_running():
-            self.hire(0 if self.overran else 1)
+            self.hire(1)
 
     def watch_for_loss(self, worker: Worker, jobs: deque[Job]) -> Callable[[Any], None]:
         """If the worker is cancelled before its first step, so is the job that it was for."""

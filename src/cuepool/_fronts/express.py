@@ -81,8 +81,6 @@ class ExpressFeed(Feed):
 
     def _read_for(self, job: Job) -> Any:
         """The next item, whose key `job` now holds, or `WAIT`. What cannot start is submitted."""
-        if self._filling or self._resting:
-            return WAIT
         source, engine = self.source, self.engine
         context: Any = self._reader_context
         key = None

@@ -65,8 +65,6 @@ class Tasks(Group):
             job.worker = job.lane = None
             engine.queued += 1
             engine.queue.in_order.append(job)
-            if engine.waits.blocked:
-                engine.waits.review()
             return job
         cost, signal = None, self.signal
         if labels is not None:
