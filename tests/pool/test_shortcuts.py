@@ -20,6 +20,7 @@ from .support import (
     nap,
     same,
     started,
+    trickle,
 )
 
 lists_and_iterators = pytest.mark.parametrize("wrap", [list, iter])
@@ -130,6 +131,43 @@ async def test_a_window_that_has_shrunk_reads_nothing_until_it_has_room():
         pool.resize(concurrency=2)
         counts = [(await anext(results), len(read))[1] for _ in range(3)]
     assert counts == [5, 5, 6]
+
+
+async def test_a_window_that_shrank_during_a_read_gets_back_to_its_size():
+    pool, work = Pool(4), Work()
+    async with stream([0, 0, 0, 3, 0]).map_async(nap).map_async(work, pool=pool) as results:
+        await anext(results)
+        pool.resize(concurrency=1)
+        for _ in range(2):
+            await anext(results)
+            await nap(9)
+    assert work.started == [0, 0, 0, 3]
+
+
+@pytest.mark.parametrize("place", ["tap", "key"])
+async def test_a_stage_may_resize_the_pool_of_a_later_one(place):
+    def tune(item):
+        if item == 4:
+            pool.resize(concurrency=4)
+
+    async def slow(item):
+        await nap(10)
+        return item
+
+    pool, chain = Pool(1), stream(trickle(range(8), gap=1))
+    if place == "tap":
+        chain = chain.tap(tune).map_async(same, concurrency=8)
+    else:
+        chain = chain.map_async(same, concurrency=8, key=tune)
+    assert await chain.map_async(slow, pool=pool).to_list() == list(range(8))
+
+
+@pytest.mark.parametrize("wrap", [list, trickle])
+@pytest.mark.parametrize("option", ["key", "priority"])
+async def test_a_label_of_an_ordered_stream_may_call_its_pool(wrap, option):
+    pool = Pool(2)
+    label = {option: lambda item: pool.resume() or item}
+    assert await stream(wrap(range(3))).map_async(same, pool=pool, **label).to_list() == [0, 1, 2]
 
 
 async def test_no_item_starts_after_an_abort_from_a_task_that_ends_beside_another():

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cuepool import AbortSignal, Hooks, Pool, PoolCancelledError, Retry
+from cuepool import AbortSignal, Hooks, Pool, PoolCancelledError, Retry, merge, stream
 
 from .. import loops
 from ..loops import now, turns
@@ -309,6 +309,21 @@ def test_an_exit_from_the_hook_of_a_job_that_is_turned_away_propagates():
     with pytest.raises(SystemExit):
         loops.run(main())
     assert (load(pool), totals(pool)) == ((0, 0, 0), (0, 0, 1))
+
+
+def test_a_burst_that_nobody_waits_for_does_not_start_as_the_loop_shuts_down():
+    async def consume():
+        await anext(merged)
+        await nap(9)
+
+    async def main():
+        await warm_up()
+        kept.append(asyncio.create_task(consume()))
+
+    work, kept = Work(), []
+    merged = merge(stream(range(3)).map_async(work, concurrency=8), ["at once"])
+    loops.run(main())
+    assert work.running == 0
 
 
 def test_an_exit_while_a_failure_is_looked_at_is_no_success():

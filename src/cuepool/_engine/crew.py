@@ -13,7 +13,7 @@ from .blockage import Blockage
 from .isolation import CAN_START_NOW, Baselines, can_reuse_tasks
 from .job import RUNNING, Job
 from .turn import SLICE, Turn
-from .worker import Worker
+from .worker import Worker, new_worker
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -73,7 +73,7 @@ class Crew(Turn):
                 return
             most -= 1
             self.coming += 1
-            worker = Worker(self._engine)
+            worker = new_worker(self._engine)
             worker.start(worker.work(ready), loop, self._baselines, self.workers, now)
 
     def hire_for_burst(self) -> None:
@@ -91,7 +91,7 @@ class Crew(Turn):
             job = self.ready.popleft()
             if job.state == RUNNING:
                 jobs = deque([job])
-                worker = Worker(self._engine)
+                worker = new_worker(self._engine)
                 worker.job = job
                 self._assigned += 1
                 work = self._do_one_job(worker, jobs, job.context)
@@ -176,7 +176,7 @@ class Crew(Turn):
 
     def retire(self, worker: Worker) -> None:
         self.workers.pop(worker.task, None)
-        del worker.task
+        worker.task = None  # type: ignore[assignment]  # they refer to each other
         if self.ready and self.loop.is_running():
             self.hire(1)
 

@@ -37,17 +37,16 @@ class Worker(Tenancy):
         "unstoppable",
     )
 
+    # There is no __init__: see `new_worker`.
+    engine: Engine
+    job: Job  # the current job, or the last
+    has_started: bool
+    interruption: Interruption | None
+    signal: AbortSignal | None
+    unstoppable: bool  # set by a runner while it has a call out that it cannot end
     loss_check: Any  # for a task of a factory, until it starts
-
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self.job: Job = None  # type: ignore[assignment]  # the current job, or the last
-        self.has_started = False
-        self.interruption: Interruption | None = None
-        self.signal: AbortSignal | None = None
-        self.unstoppable = False  # set by a runner while it has a call out that it cannot end
-        self._ctx: Any = None
-        self._alarm: Alarm | None = None
+    _alarm: Alarm | None
+    _ctx: Any
 
     async def work(self, ready: deque[Job], origin: Context | None = None) -> None:
         """Run jobs from `ready`. `origin` is the snapshot whose variables this task has, if any."""
@@ -227,3 +226,13 @@ class Worker(Tenancy):
     def is_current(self) -> bool:
         """False when the collector is closing this worker's coroutine: leave the engine alone."""
         return asyncio.current_task(self.task.get_loop()) is self.task
+
+
+def new_worker(engine: Engine) -> Worker:
+    """A call of an __init__ leaves the interpreter's loop, which shows in a small `map`."""
+    worker = Worker()
+    worker.engine = engine
+    worker.job = None  # type: ignore[assignment]
+    worker.has_started = worker.unstoppable = False
+    worker.interruption = worker.signal = worker._alarm = worker._ctx = None
+    return worker

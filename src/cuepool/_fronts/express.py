@@ -28,7 +28,7 @@ class ExpressFeed(Feed):
             or engine.running > engine.limit
             or engine.audience
             or engine.pacer
-            or self.open > self.window
+            or self.open + self._asked > self.window
             or self.gated
             or self.tracked
             or self.weighed
@@ -81,6 +81,10 @@ class ExpressFeed(Feed):
 
     def _read_for(self, job: Job) -> Any:
         """The next item, whose key `job` now holds, or `WAIT`. What cannot start is submitted."""
+        if self._filling:
+            # The read under way has made a later stage pull, and must go on to fill this place.
+            self.express = False
+            return WAIT
         source, engine = self.source, self.engine
         context: Any = self._reader_context
         key = None

@@ -10,7 +10,7 @@ from typing import Any
 from .._engine.engine import Engine
 from .._engine.group import Terms
 from .._engine.isolation import snapshot
-from .._engine.job import CANCELLED, FAILED, PRIORITY_STEP, Job, ranks
+from .._engine.job import CANCELLED, FAILED, PRIORITY_STEP, QUEUED, Job, ranks
 from .._engine.worker import Worker
 from .._values import checks
 from .._values.errors import without_first_frame
@@ -183,6 +183,7 @@ class Feed(Ending):
         job.context = self.context
         job.rank = next(ranks)
         job.key = None
+        job.state = QUEUED  # `key` may make the reader look at it
         job.index = self.read
         self.read += 1
         self.open += 1

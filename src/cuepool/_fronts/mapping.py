@@ -51,9 +51,8 @@ class _Map(Collection):
     def settled(self, job: Job) -> None:
         del self.live[job]
         self.open -= 1
-        if (job.state == SUCCEEDED or self.keeps_unsuccessful(job)) and not self.abandoned:
+        if job.state == SUCCEEDED or self.keeps_unsuccessful(job):
             value = job.value if self.fail_fast else record_of(job)
-            job.value = None  # an error's frames may refer to the job
             try:
                 self.results[job.index] = value
             except IndexError:

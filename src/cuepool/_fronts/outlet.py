@@ -110,6 +110,9 @@ class Outlet(ExpressFeed, Source):
         """What `pull` gives when there is nothing to take."""
         if not self.started:
             self.fill_first()
+            if self.live and self.reader is not self.call:
+                # The caller may be busy with another source, and would not notice a shutdown.
+                self.engine.post_lookout()
             return self.pull()
         if self.out or not self.is_over:
             self._awaited = True

@@ -103,7 +103,7 @@ class MapAsync(Outlet):
         self.out.append(job)
         if self.key is not None and not self._handled:
             # Its key is unknown, so any later record might overtake it. None would be delivered.
-            self.reading = False
+            self.reading = self.express = False
         self.announce()
 
     # Attempts
