@@ -78,7 +78,7 @@ class Crew(Turn):
 
     def hire_for_burst(self) -> None:
         """Have all that is ready start in the next turn, as tasks of their own would."""
-        if CAN_START_NOW and len(self.ready) > 1 and can_reuse_tasks(self.loop):
+        if CAN_START_NOW and len(self.ready) > 1:
             # Hired in that turn, each worker is needed only if the one before it has suspended.
             if not self._baselines.can_start_now:
                 self.hire(1)

@@ -70,11 +70,11 @@ class Call:
 
     def wait(self) -> Awaitable[None]:
         """Suspend the caller until `wake`."""
-        self._waiter = waiter = Waiter(loop=self.loop)
+        self._waiter = waiter = Waiter()
         waiter.groups = self.groups
-        task = asyncio.current_task(self.loop)
         for group in self.groups:
-            if task in group.engine.crew.workers:
+            workers = group.engine.crew.workers
+            if workers and asyncio.current_task() in workers:
                 return group.engine.waits.wait(waiter, self._can_end)
         return waiter
 

@@ -39,19 +39,34 @@ class ExpressFeed(Feed):
             engine.express[self] = None
 
     def fill_first(self) -> None:
-        if self._is_inert and self.reading:
+        if self._is_inert and self.reading and not self.read:
             self.try_express()
-        if self._is_inert and self.express:
-            free_slots = self.engine.limit - self.engine.running
-            for _ in range(min(self.window - self.open, free_slots, _MOST_FIRST_JOBS)):
-                job = Job()
-                job.group = self
-                job.context = self.context
-                job.key = job.lane = job.worker = None
-                if not self.refill(job):
-                    break
-                self.open += 1
+            if self.express:
+                self._start_first_jobs()
         super().fill_first()
+
+    def _start_first_jobs(self) -> None:
+        """What `submit` would do for each, with the counts kept once for all."""
+        engine, live, pull = self.engine, self.live, self.source.pull
+        for index in range(min(self.window, engine.limit - engine.running, _MOST_FIRST_JOBS)):
+            if (item := pull()) is END:
+                self._take_gap(END)
+                break
+            job = Job()
+            job.group = self
+            job.context = self.context
+            job.item = item
+            job.index = index
+            job.rank = next(ranks)
+            job.attempt = 1
+            job.state = RUNNING
+            job.key = job.lane = job.worker = None
+            live[job] = None
+        self.read = self.open = len(live)
+        engine.running += len(live)
+        engine.crew.ready += live
+        if self.line is not None:
+            self.line += live
 
     def refill(self, job: Job) -> bool:
         """Give `job` the next item, or say no and leave the reading to `fill`.

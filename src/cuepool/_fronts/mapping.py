@@ -61,10 +61,13 @@ class _Map(Collection):
     def proceed(self) -> None:
         if self.reading:
             self.fill()
-        elif self.cancels_due is not None or not (self.live and self.exhausted):
+        elif self.cancels_due is not None or not self.exhausted:
             self.wind_up()
-            if self.abandoned or not self.live:
+            if self.is_over:
                 self.call.wake()
+        elif not self.live:
+            self.call.release(self)
+            self.call.wake()
 
     def collect(self) -> list[Any]:
         results, self.results = self.results, []

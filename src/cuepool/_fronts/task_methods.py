@@ -151,7 +151,10 @@ class TaskMethods(Inheriting):
         if not callable(fn):
             checks.function("fn", fn)
         terms = self._terms_for(timeout, retry, executor, signal)
-        return run_task(self._engine, terms, fn, args, _check_labels(key, id, cost, priority))
+        labels = None
+        if key is not None or id is not None or cost is not None or priority is not _NORMAL:
+            labels = _check_labels(key, id, cost, priority)
+        return run_task(self._engine, terms, fn, args, labels)
 
     def _tasks_for(self, timeout: Any, retry: Any, executor: Any, signal: Any) -> Tasks:
         last = self._last_options
@@ -162,9 +165,7 @@ class TaskMethods(Inheriting):
         return tasks
 
 
-def _check_labels(key: Any, id: Any, cost: Any, priority: Any) -> Labels | None:
-    if key is id is cost is None and priority is _NORMAL:
-        return None
+def _check_labels(key: Any, id: Any, cost: Any, priority: Any) -> Labels:
     if id is not None and not isinstance(id, str):
         raise checks.invalid("id", "a str", id)
     return (
