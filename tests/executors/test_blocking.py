@@ -95,6 +95,43 @@ def test_the_controls_reach_the_pool():
     assert last.status == "succeeded"
 
 
+@pytest.mark.parametrize("look", ["stats", "handle", "from the loop"])
+def test_tasks_added_while_the_loop_is_busy_are_seen_at_once_and_in_order(look):
+    async def hold_the_loop():
+        held.set()
+        added.wait(PATIENCE)
+        return look == "from the loop" and (pool.stats().queued, handles[-1].status)
+
+    held, added, order = threading.Event(), threading.Event(), []
+    with blocking.Pool(1) as pool:
+        pool.pause()
+        with blocking.Pool(1) as other:
+            holder = other.add(hold_the_loop)
+            held.wait(PATIENCE)
+            handles = [pool.add(order.append, item, key=item % 2) for item in range(5)]
+            added.set()
+            if look == "stats":
+                assert pool.stats().queued == 5
+            elif look == "handle":
+                assert handles[-1].status == "queued"
+            else:
+                assert holder.result() == (5, "queued")
+        pool.add(order.append, 5, timeout=PATIENCE)
+    assert order == list(range(6))
+
+
+def test_drain_waits_for_what_tasks_add_just_before_they_end():
+    def branch(depth):
+        leaves.append(depth)
+        for _ in range(2 * bool(depth)):
+            pool.add(branch, depth - 1)
+
+    pool, leaves = blocking.Pool(4), []
+    with pool:
+        pool.add(branch, 8)
+    assert len(leaves) == 2**9 - 1
+
+
 def test_an_error_in_the_block_cancels_and_then_drains():
     started = threading.Event()
 
@@ -114,6 +151,8 @@ def test_an_error_in_the_block_cancels_and_then_drains():
     ("call", "message"),
     [
         (lambda pool: pool.add(int, timeout=-1), "timeout"),
+        (lambda pool: pool.add(5), "function"),
+        (lambda pool: pool.add(int, key=[]), "hashable"),
         (lambda pool: pool.map({1}, abs), "swapped"),
         (lambda pool: pool.each(abs, 5), "iterable"),
         (lambda pool: pool.add(int).result(timeout="1"), "timeout"),

@@ -7,12 +7,14 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 
 from .._engine.engine import Engine
 from .._executors.exiting import at_exit
+from ._bell import Bell
 
 logger = logging.getLogger("cuepool")
 
@@ -30,6 +32,8 @@ class Background:
         self.engines: weakref.WeakSet[Engine] = weakref.WeakSet()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._starting = threading.Lock()
+        self._sent: deque[tuple[Context, Callable[[], object]]] = deque()
+        self._bell: Bell | None = None
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -46,6 +50,20 @@ class Background:
     @property
     def is_this_thread(self) -> bool:
         return asyncio._get_running_loop() is self._loop is not None
+
+    def send(self, fn: Callable[[], object]) -> None:
+        """Have the loop call `fn` ahead of all that is sent to it later, and do not wait."""
+        if self._bell is None:
+            self._bell = Bell(self.loop, self.catch_up)
+        self._sent.append((copy_context(), fn))
+        self._bell.ring()
+
+    def catch_up(self) -> None:
+        """On the loop: make the calls that were sent."""
+        for _ in range(len(self._sent)):
+            if self._sent:  # a hook may have caught up meanwhile
+                context, fn = self._sent.popleft()
+                context.run(fn)
 
     def _stop_everything(self) -> None:
         if self._loop is not None:

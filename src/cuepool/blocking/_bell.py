@@ -11,15 +11,17 @@ class Bell:
 
     def __init__(self, loop: asyncio.AbstractEventLoop, answer: Callable[[], None]) -> None:
         self._loop = loop
-        self._answer = answer
-        self._loop_is_coming = False
+        self.answer = answer
+        self._booking: list[object] = []  # emptied as the loop comes
 
     def ring(self) -> None:
-        if not self._loop_is_coming:
-            self._loop_is_coming = True
-            self._loop.call_soon_threadsafe(self.answer)
+        """Whatever is sent to the loop after this comes after the answer."""
+        if not self._booking:
+            # Other threads rely on a booking, so they see it only once it is made.
+            booking: list[object] = [True]
+            self._loop.call_soon_threadsafe(self._come, booking)
+            self._booking = booking
 
-    def answer(self) -> None:
-        """On the loop."""
-        self._loop_is_coming = False
-        self._answer()
+    def _come(self, booking: list[object]) -> None:
+        booking.clear()
+        self.answer()

@@ -137,6 +137,7 @@ class Desk:
 def on_loop(engine: Engine, fn: Callable[[], R]) -> R:
     """Call `fn`, which returns at once, on the loop."""
     if background.is_this_thread:
+        background.catch_up()
         return fn()
     replies: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from .._engine.engine import Engine
 from .._engine.job import SUCCEEDED
 from .._fronts import handle as on_the_loop
 from .._values import checks
@@ -20,10 +22,22 @@ R_co = TypeVar("R_co", covariant=True)
 class TaskHandle(Generic[R_co]):
     """Ask it for its result from any thread; dropping it does not stop the task."""
 
-    __slots__ = ("__weakref__", "_handle")
+    __slots__ = ("__weakref__", "_engine", "_submitted")
 
-    def __init__(self, handle: on_the_loop.TaskHandle[R_co]) -> None:
-        self._handle = handle
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._submitted: on_the_loop.TaskHandle[R_co] | None = None
+
+    def _submit(self, add: Callable[[], on_the_loop.TaskHandle[R_co]]) -> None:
+        self._submitted = add()
+
+    @property
+    def _handle(self) -> on_the_loop.TaskHandle[R_co]:
+        """`add` may not have waited for the loop to take the task. Then the first look does."""
+        if self._submitted is None:
+            on_loop(self._engine, background.catch_up)
+        assert self._submitted is not None
+        return self._submitted
 
     @property
     def id(self) -> str:
@@ -42,7 +56,7 @@ class TaskHandle(Generic[R_co]):
 
     def cancel(self, reason: object = None) -> None:
         """Cancel a waiting task at once, or interrupt a running one."""
-        on_loop(self._handle._job.group.engine, partial(self._handle.cancel, reason))
+        on_loop(self._engine, partial(self._handle.cancel, reason))
 
     def result(self, timeout: Duration | None = None) -> R_co:
         """Wait for the task. Raises its error, or `PoolCancelledError` if it was cancelled.
@@ -55,7 +69,7 @@ class TaskHandle(Generic[R_co]):
         if job.fn is None and (job.state == SUCCEEDED or background.is_this_thread):
             return self._handle._outcome()
         # A wait with a timeout ends whatever happens, so it is no deadlock.
-        return Desk(job.group.engine).wait(partial(self._result, seconds), watched=seconds is None)
+        return Desk(self._engine).wait(partial(self._result, seconds), watched=seconds is None)
 
     async def _result(self, seconds: float | None) -> R_co:
         try:

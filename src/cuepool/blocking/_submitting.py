@@ -7,6 +7,8 @@ from typing import Any
 
 from .._engine.engine import Engine
 from .._fronts.pool import PoolFront
+from .._values import checks
+from ._background import background
 from ._desk import Desk, on_loop
 from ._handle import TaskHandle
 from ._input import read_by_caller
@@ -18,7 +20,21 @@ class Submitting(PoolFront):
 
     def add(self, fn: Any, *args: Any, **options: Any) -> Any:
         """Submit `fn(*args)` and return its handle."""
-        return TaskHandle(on_loop(self._engine, partial(self._pool.add, fn, *args, **options)))
+        handle: TaskHandle[Any] = TaskHandle(self._engine)
+        submit = partial(handle._submit, partial(self._pool.add, fn, *args, **options))
+        if options.keys() <= {"key"} and self._takes_tasks_silently():
+            # After these checks it cannot be refused, so there is no answer to wait for.
+            checks.function("fn", fn)
+            checks.key(options.get("key"))
+            background.send(submit)
+        else:
+            on_loop(self._engine, submit)
+        return handle
+
+    def _takes_tasks_silently(self) -> bool:
+        """Whether taking one in runs no code of the user's, which could raise or look for it."""
+        engine = self._engine
+        return not (engine.audience or engine.pacer or callable(engine.queue.per_key))
 
     def run(self, fn: Any, *args: Any, **options: Any) -> Any:
         """Run `fn(*args)` and return its result."""
