@@ -57,6 +57,7 @@ class Waits:
             if job.lane is not None:
                 self._keyed[job] = job.lane
             self.active = True
+            self._engine.end_express()  # the end of any job may now leave a deadlock
             self.review()
         try:
             await future

@@ -35,7 +35,7 @@ class _EachFeed(Collection, Outlet):
         return record
 
     def nothing(self) -> Any:
-        if self.is_over and not self.closed:
+        if not (self.reading or self.closed) and self.is_over:
             self._unread = self._unread or self.unread()
             for unread in self._unread:
                 return unread

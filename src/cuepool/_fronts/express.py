@@ -26,6 +26,7 @@ class ExpressFeed(Feed):
             or engine.queued
             or engine.retrying
             or engine.running > engine.limit
+            or engine.waits.blocked
             or engine.audience
             or engine.pacer
             or self.open + self._asked > self.window

@@ -30,7 +30,7 @@ class Outlet(ExpressFeed, Source):
     def succeed(self, job: Job, value: Any) -> bool:
         engine = self.engine
         running = engine.running - 1
-        if not running or engine.waits.active or job.lane is not None:
+        if not running or job.lane is not None:
             engine.succeed(job, value)
             return False
         engine.running = running

@@ -79,7 +79,7 @@ class Tasks(Group):
             self.live[job] = None
             listen(signal, self.request_stop)
         engine.submit(job, cost)
-        if engine.queued == 1 and labels is None and signal is None:
+        if engine.queued == 1 and labels is None and signal is None and handle is not None:
             self._try_express(job)
         if len(engine.crew.ready) > engine.crew.coming:
             engine.crew.hire()
@@ -93,7 +93,7 @@ class Tasks(Group):
             self.express = True
             engine.express[self] = None
 
-    def succeed(self, job: Job, value: Any) -> bool:
+    def succeed(self, job: Any, value: Any) -> bool:
         engine = self.engine
         if not engine.queued or job.lane is not None:
             engine.succeed(job, value)
@@ -106,7 +106,9 @@ class Tasks(Group):
         job.state = SUCCEEDED
         job.value = value
         job.worker = None
-        self.settled(job)
+        if job.handle._watch is not None:
+            job.handle._settle()
+        job.fn = job.item = job.context = job.handle = None
         if engine.waits.active:
             engine.waits.review()
         return False
