@@ -52,7 +52,9 @@ class _Map(Collection):
         del self.live[job]
         self.open -= 1
         if job.state == SUCCEEDED or self.keeps_unsuccessful(job):
-            value = job.value if self.fail_fast else record_of(job)
+            value = job.value
+            if not self.fail_fast:
+                value, job.value = record_of(job), None  # an error's frames may refer to the job
             try:
                 self.results[job.index] = value
             except IndexError:
