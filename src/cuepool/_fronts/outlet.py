@@ -14,7 +14,7 @@ from .sources import END, WAIT, Reader, Source
 class Outlet(ExpressFeed, Source):
     """A result keeps its place in the window until it is pulled."""
 
-    __slots__ = ("_awaited", "gives_records", "out", "reader")
+    __slots__ = ("_awaited", "_wakes_caller", "gives_records", "out", "reader")
 
     runs_user_code = False  # what it reads, it reads in a context of its own
     gives_records: bool  # a `Fulfilled` for each success, and not its bare value
@@ -26,6 +26,7 @@ class Outlet(ExpressFeed, Source):
 
     def connect(self, reader: Reader) -> None:
         self.reader = reader
+        self._wakes_caller = reader.wake == self.call.wake
 
     def succeed(self, job: Job, value: Any) -> bool:
         engine = self.engine
@@ -59,7 +60,7 @@ class Outlet(ExpressFeed, Source):
             (self.out and self.out[0].state >= SUCCEEDED) or (not self.reading and self.is_over)
         ):
             self._awaited = False
-            if self.reader is self.call:
+            if self._wakes_caller:
                 self.call.wake()
             else:
                 # By the next turn more results have come, and the reader takes them in one go.
@@ -110,7 +111,7 @@ class Outlet(ExpressFeed, Source):
         """What `pull` gives when there is nothing to take."""
         if not self.started:
             self.fill_first()
-            if self.live and self.reader is not self.call:
+            if self.live and not self._wakes_caller:
                 # The caller may be busy with another source, and would not notice a shutdown.
                 self.engine.post_lookout()
             return self.pull()

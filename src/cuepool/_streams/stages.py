@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from .._fronts.inputs import SyncSource, open_source
@@ -17,6 +18,8 @@ _PULLS_PER_LOOK = 7
 class Stage(Source):
     """Has one source before it, and passes on what it does not handle itself."""
 
+    wake: Callable[[], None]  # its reader's own, since a stage does nothing until it is pulled
+
     def __init__(self, upstream: Source, scope: Scope) -> None:
         self.upstream = upstream
         self.call = scope.call
@@ -25,10 +28,8 @@ class Stage(Source):
 
     def connect(self, reader: Reader) -> None:
         self.reader = reader
+        self.wake = reader.wake
         self.upstream.connect(self)
-
-    def wake(self) -> None:
-        self.reader.wake()
 
     def room(self) -> float:
         return 1
