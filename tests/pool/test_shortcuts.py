@@ -1,11 +1,12 @@
 """A call that has the pool to itself skips the scheduler, and must notice when it no longer has."""
 
 import asyncio
+import gc
 import weakref
 
 import pytest
 
-from cuepool import AbortSignal, Pool, PoolDeadlockError, Rate, Retry, stream
+from cuepool import AbortSignal, Pool, PoolDeadlockError, Rate, Retry, merge, stream
 
 from ..loops import now, turns
 from .support import (
@@ -217,14 +218,38 @@ async def test_a_result_is_let_go_as_it_is_handed_over(ordered):
         assert seen() is None
 
 
-async def test_a_deadlock_is_found_when_the_last_item_that_could_end_has():
+async def test_a_stage_that_a_resize_has_filled_before_its_first_pull_keeps_its_window():
+    pool, work = Pool(4), Work()
+    stage = stream(range(4)).map_async(work, pool=pool, concurrency=2, ordered=False)
+    async with merge(["first"], stage) as results:
+        await anext(results)
+        pool.resize(concurrency=5)
+        assert [value async for value in results] == [0, 1, 2, 3]
+    assert work.start_times == [0, 0, 1, 1]
+
+
+async def test_a_paused_pool_keeps_nothing_that_an_each_had_held_back():
+    pool, items = Pool(2), [Thing() for _ in range(6)]
+    last = weakref.ref(items[3])
+    async with pool.each(lambda item: nap(1), items, key=lambda item: "one") as results:
+        await anext(results)
+        await nap(9)
+        pool.pause()
+    del items, results
+    gc.collect()
+    assert last() is None
+
+
+@pytest.mark.parametrize("wrap", [list, trickle])
+async def test_a_deadlock_is_found_when_the_last_item_that_could_end_has(wrap):
     async def item(name):
         if name == "stuck":
             await outer
         await nap(1)
 
     async def consume():
-        await stream(["stuck", "fine", "unread"]).map_async(item, pool=pool, concurrency=2).drain()
+        names = wrap(["stuck", "fine", "unread"])
+        await stream(names).map_async(item, pool=pool, concurrency=2).drain()
 
     pool = Pool(4)
     outer = pool.add(consume)

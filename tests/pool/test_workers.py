@@ -229,7 +229,6 @@ async def test_a_pool_keeps_no_task_that_found_nothing_to_do():
     [task] = map(weakref.ref, others())
     handle.cancel()
     await turns()
-    gc.collect(1)
     assert task() is None
 
 

@@ -248,7 +248,7 @@ class Scheduler(Ledger):
     def _rest(self) -> None:
         self.crew.ready.clear()
         queue = self.queue
-        if queue.in_order or queue.early or queue.parked:
+        if queue.has_entries():
             queue.sweep()
             queue.parked.clear()
         if self.pacer is not None:

@@ -98,9 +98,7 @@ class ExpressFeed(Feed):
     def _read_for(self, job: Job) -> Any:
         """The next item, whose key `job` now holds, or `WAIT`. What cannot start is submitted."""
         if self._filling:
-            # The read under way has made a later stage pull, and must go on to fill this place.
-            self.express = False
-            return WAIT
+            return WAIT  # the `fill` under way has made a later stage pull, and will go on
         source, engine = self.source, self.engine
         context: Any = self._reader_context
         key = None

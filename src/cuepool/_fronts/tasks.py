@@ -79,7 +79,7 @@ class Tasks(Group):
             self.live[job] = None
             listen(signal, self.request_stop)
         engine.submit(job, cost)
-        if engine.queued == 1 and labels is None and signal is None and handle is not None:
+        if engine.queued == 1 and labels is None and signal is None:
             self._try_express(job)
         if len(engine.crew.ready) > engine.crew.coming:
             engine.crew.hire()
