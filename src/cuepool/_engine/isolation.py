@@ -126,7 +126,7 @@ class Tenancy:
 
     def move_in(self, origin: Context) -> None:
         """Take on a submitter's variables, before the first job."""
-        if origin:
+        if origin is not _NO_VARIABLES:
             for variable, value in origin.items():
                 variable.set(value)
             self._variables = _referents(self._context)[-1]

@@ -11,15 +11,13 @@ from .._values.outcomes import Fulfilled, blank
 from .call import Call
 from .collection import Collection, Order, record_of
 
-_ROOM = 64
+_ROOM = 16
 
 
 class _Map(Collection):
     __slots__ = ("results", "sequence")
 
-    def __init__(self, call: Call, order: Order) -> None:
-        super().__init__(call, order)
-        self.results: list[Any] = [None] * _ROOM
+    results: list[Any]
 
     @property
     def delays_drain(self) -> bool:
@@ -92,6 +90,7 @@ class _Map(Collection):
 async def run_map(order: Order) -> list[Any]:
     call = Call(asyncio.get_running_loop())
     call.outlet = feed = _Map(call, order)
+    feed.results = [None] * _ROOM
     try:
         feed.start()
         feed.fill_first()

@@ -20,7 +20,10 @@ class _Run(Tasks):
     call: Call | None  # made only if the caller leaves first
 
     def settled(self, job: Any) -> None:
-        self._forget(job)
+        if self.signal is None:
+            self.live.clear()
+        else:
+            self._forget(job)
         if self.call is None:
             wake(self.waiter)
         else:
@@ -59,7 +62,7 @@ async def run_task(
         raise job.value if job.state == FAILED else PoolCancelledError(job.value)
     finally:
         job.value = None
-        del group.waiter, waiter
+        group.waiter = waiter = None  # type: ignore[assignment]
         if group.live:
             await group.withdraw()
         elif engine.crew.is_winding_down():

@@ -46,7 +46,8 @@ def asks_for(fn: Any, name: str, given: int, *, required: bool = True) -> bool:
     while True:
         if type(fn) is FunctionType:
             code = fn.__code__
-            if name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+            names = code.co_varnames
+            if name in names and names.index(name) < code.co_argcount + code.co_kwonlyargcount:
                 return _is_unfilled(fn, name, given, required)
             # Only a wrapper with **kwargs can pass the keyword on.
             if not code.co_flags & inspect.CO_VARKEYWORDS:
