@@ -13,6 +13,7 @@ from .support import (
     Thing,
     Work,
     assert_whole,
+    boom,
     by_each,
     ending_of,
     every_collection,
@@ -314,3 +315,34 @@ async def test_a_backlog_does_not_count_on_a_task_that_waits_for_its_key():
         pool.add(work, item, key=key)
     await pool.drain()
     assert work.starts == [("holder", 0), (0, 0), (1, 1), ("follower", 9)]
+
+
+# What a job does not inherit from the item before it
+
+
+@every_collection
+async def test_every_item_has_an_id_of_its_own_and_all_its_attempts(collect):
+    def work(item, ctx):
+        ids.add(ctx.id)
+
+    def flaky(item):
+        calls.append(item)
+        return boom() if calls.count(item) == 1 else item
+
+    ids, calls = set(), []
+    await collect(Pool(1), work, range(4))
+    await collect(Pool(2), flaky, range(4), retry=1, buffer=1)
+    assert (len(ids), calls) == (4, [0, 0, 1, 1, 2, 2, 3, 3])
+
+
+async def test_a_retry_of_a_later_item_waits_behind_an_older_tasks():
+    async def work(item):
+        begun.append((item, now()))
+        await (fail_after if item != "first" and len(begun) < 4 else nap)(2)
+
+    pool, begun = Pool(2, retry=Retry(retries=1, min_delay=1)), []
+    later(1, pool.add, work, "older")
+    later(2.5, pool.pause)
+    later(9, lambda: (pool.resize(concurrency=1), pool.resume()))
+    await pool.map(work, ["first", "later"], buffer=1)
+    assert begun[3:] == [("older", 9), ("later", 11)]

@@ -16,7 +16,7 @@ _MOST_FIRST_JOBS = 32
 class ExpressFeed(Feed):
     """While `express`, it reads the next item into a job that is done with, and starts that."""
 
-    __slots__ = ()
+    __slots__ = ("_shows_rank",)
 
     def try_express(self) -> None:
         engine = self.engine
@@ -38,6 +38,8 @@ class ExpressFeed(Feed):
             self.express = False
         else:
             engine.express[self] = None
+            # As an id in a `ctx` or a timeout, or as a retry's place in line.
+            self._shows_rank = self.retry is not None or not self.direct
 
     def fill_first(self) -> None:
         if self._is_inert and self.reading and not self.read:
@@ -83,8 +85,9 @@ class ExpressFeed(Feed):
         job.item = item
         job.index = index = self.read
         self.read = index + 1
-        job.rank = next(ranks)
-        job.attempt = 1
+        if self._shows_rank:
+            job.rank = next(ranks)
+            job.attempt = 1
         if job.worker is None:
             engine = self.engine
             engine.running += 1

@@ -63,6 +63,8 @@ class Feed(Ending):
         "window",
     )
 
+    express_outlasts_input = False
+
     def __init__(
         self, call: Call, engine: Engine, terms: Terms, recipe: Recipe, source: Source
     ) -> None:
@@ -217,8 +219,9 @@ class Feed(Ending):
             self._resting = not woken and type(self.source) is AsyncSource
             return woken
         if gap is END:
-            self.reading = self.express = False
-            self.exhausted = True
+            self.reading, self.exhausted = False, True
+            if not self.express_outlasts_input:
+                self.express = False
             return False
         self.hold_place(gap)
         return True

@@ -17,6 +17,7 @@ _ROOM = 16
 class _Map(Collection):
     __slots__ = ("results", "sequence")
 
+    express_outlasts_input = True
     results: list[Any]
 
     @property
@@ -25,9 +26,17 @@ class _Map(Collection):
 
     def succeed(self, job: Job, value: Any) -> bool:
         index, item = job.index, job.item
-        if not self.refill(job):
-            self.engine.succeed(job, value)
-            return False
+        refilled = self.reading and self.refill(job)
+        if not refilled:
+            if not (self.express and self.exhausted and len(self.live) > 1 and job.lane is None):
+                self.engine.succeed(job, value)
+                return False
+            # Nothing is left to read, and only the last job has anyone to wake.
+            del self.live[job]
+            self.open -= 1
+            self.engine.running -= 1
+            job.state = SUCCEEDED
+            job.worker = None
         self.engine.succeeded += 1
         if not self.fail_fast:
             record = blank(Fulfilled)
@@ -39,7 +48,7 @@ class _Map(Collection):
             self.results[index] = value
         except IndexError:
             self._store(index, value)
-        return True
+        return refilled
 
     def _store(self, index: int, value: Any) -> None:
         """Grow `results` in steps, since items end in any order."""
