@@ -6,7 +6,17 @@ import weakref
 
 import pytest
 
-from cuepool import AbortSignal, Pool, PoolDeadlockError, Rate, Retry, merge, stream
+from cuepool import (
+    AbortSignal,
+    Cancelled,
+    Fulfilled,
+    Pool,
+    PoolDeadlockError,
+    Rate,
+    Retry,
+    merge,
+    stream,
+)
 
 from ..loops import now, turns
 from .support import (
@@ -256,6 +266,73 @@ async def test_a_deadlock_is_found_when_the_last_item_that_could_end_has(wrap):
     outer = pool.add(consume)
     assert isinstance(await ending_of(outer), PoolDeadlockError)
     assert now() == 1
+    await assert_whole(pool)
+
+
+async def test_an_item_without_a_key_does_not_show_as_a_key():
+    pool = Pool(1)
+    mapping = await started(pool.map(nap, iter([1, 2]), key={1: "a"}.get))
+    await nap(2)
+    assert not pool.stats().keys
+    await mapping
+
+
+# The last items of a map
+
+
+async def test_a_task_that_the_input_adds_as_it_ends_gets_the_free_slot():
+    def items():
+        yield from (1, 9)
+        pool.add(work, 2)
+
+    pool, work = Pool(2), Work(same)
+    await pool.map(work, items())
+    assert work.starts == [(1, 0), (9, 0), (2, 1)]
+
+
+async def test_an_item_whose_key_fails_is_not_taken_for_the_end_of_the_input():
+    work = Work(same)
+    await Pool(2).map_settled(work, [1, 9, 0, 2], key=lambda item: None if item else boom())
+    assert work.starts == [(1, 0), (9, 0), (2, 1)]
+
+
+async def test_an_input_that_has_ended_is_not_read_again():
+    class Growing:
+        """Like a file that is still being written, it has more after its end."""
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            if (item := next(items)) is None:
+                raise StopIteration
+            return item
+
+    items = iter([1, 2, 3, None, 4, None])
+    assert await Pool(3).map(nap, Growing()) == [1, 2, 3]
+
+
+async def test_a_cancel_just_after_an_item_has_ended_spares_it_and_later_tasks():
+    def other_items():
+        try:
+            yield from range(9)
+        finally:
+            pool.cancel()
+            added.append(pool.add(nap, 1))
+
+    async def item(seconds):
+        await nap(seconds)
+        # The other call's next item is due on this worker, which closes its input instead.
+        await anext(others)
+        signal.abort()
+
+    pool, signal, added = Pool(4), AbortSignal(), []
+    async with pool.each(same, other_items(), signal=signal, buffer=1) as others:
+        await anext(others)
+        await nap(1)
+        records = await pool.map_settled(item, [1, 9])
+    assert [type(record) for record in records] == [Fulfilled, Cancelled]
+    assert await added[0] == 1
     await assert_whole(pool)
 
 

@@ -33,7 +33,6 @@ class _Map(Collection):
                 return False
             # Nothing is left to read, and only the last job has anyone to wake.
             del self.live[job]
-            self.open -= 1
             self.engine.running -= 1
             job.state = SUCCEEDED
             job.worker = None

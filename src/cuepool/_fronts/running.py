@@ -23,7 +23,7 @@ class _Run(Tasks):
         if self.signal is None:
             self.live.clear()
         else:
-            self._forget(job)
+            self._forget(job, self.signal)
         if self.call is None:
             wake(self.waiter)
         else:

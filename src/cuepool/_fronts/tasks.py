@@ -11,7 +11,7 @@ from .._engine.job import CANCELLED, FAILED, PRIORITY_STEP, QUEUED, RUNNING, SUC
 from .._engine.worker import Worker
 from .._values.callables import asks_for, code_without_context
 from .._values.checks import TaskKey
-from .._values.signal import listen, unlisten
+from .._values.signal import AbortSignal, listen, unlisten
 from .handle import TaskHandle
 
 # A task's key, id, cost and priority.
@@ -127,12 +127,12 @@ class Tasks(Group):
 
     def settled(self, job: Any) -> None:
         if self.signal is not None:
-            self._forget(job)
+            self._forget(job, self.signal)
         if job.handle._watch is not None or job.state == FAILED:
             job.handle._settle()
         job.fn = job.item = job.context = job.handle = None
 
-    def _forget(self, job: Job) -> None:
+    def _forget(self, job: Job, signal: AbortSignal) -> None:
         self.live.pop(job, None)
-        if self.signal is not None and not self.live:
-            unlisten(self.signal, self.request_stop)
+        if not self.live:
+            unlisten(signal, self.request_stop)
