@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from cuepool import Adaptive, Pool, PoolValidationError, Rate
+from cuepool import Adaptive, Hooks, Pool, PoolValidationError, Rate
 
 from ..loops import now
 from .helpers import Log
@@ -14,6 +14,22 @@ async def test_higher_priority_starts_first_and_ties_go_to_the_oldest():
         pool.add(log, name, priority=priority)
     await pool.drain()
     assert log.order == ["running", "high", "a", "b", "low"]
+
+
+async def test_a_task_that_a_hook_adds_waits_for_an_urgent_one_that_is_alone_in_line():
+    def add_one_more(event):
+        if log.order == ["running"]:
+            pool.add(log, "late")
+
+    pool, log = Pool(1, hooks=Hooks(on_success=add_one_more)), Log(1)
+    pool.add(log, "running", key="k")
+    # So many that the queue clears out what they leave behind.
+    unwanted = [pool.add(log, "unwanted", key=key) for key in [None] + ["k"] * 100]
+    pool.add(log, "urgent", priority=1)
+    for handle in unwanted:
+        handle.cancel()
+    await pool.drain()
+    assert log.order == ["running", "urgent", "late"]
 
 
 async def test_priority_never_reorders_a_key():
