@@ -5,10 +5,16 @@ The clock is virtual and starts at 0, unless the test is marked `real_time`.
 
 import asyncio
 import inspect
+import signal
 
 import pytest
 
 from . import loops
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_generate_tests(metafunc):
