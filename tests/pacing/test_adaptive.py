@@ -193,6 +193,18 @@ async def test_it_backs_off_during_an_outage_and_recovers_after_it():
     assert now() < 60 + 50 + 40
 
 
+async def test_a_refusal_just_after_a_long_outage_does_not_take_the_outage_for_the_rate():
+    async def call(item):
+        starts.append(now())
+        await asyncio.sleep(0.1)
+        if 20 <= item < 100 or item == 101:
+            raise Overloaded
+
+    starts = []
+    await Pool(Adaptive(2)).map_settled(call, range(152))
+    assert now() - starts[101] == pytest.approx(5.627, abs=0.001)
+
+
 @pytest.mark.loops("asyncio")
 async def test_a_few_calls_that_never_end_do_not_stop_it_from_rising():
     pool, limits = watched(Adaptive(30))

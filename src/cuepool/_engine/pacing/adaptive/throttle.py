@@ -143,9 +143,10 @@ class Throttle:
 
     def _sustained_rate(self, call: Call, accepted: list[Call]) -> float:
         """The rate of `accepted`, counting the wait after the refusals before them."""
-        earlier = (it for it in reversed(self._recent) if it.serial < accepted[-1].serial)
-        since = next((it for it in earlier if not it.refused), self._recent[0])
-        return len(accepted) / max(call.began - since.began, 1e-9)
+        for earlier in reversed(self._recent):
+            if earlier.serial < accepted[-1].serial and not earlier.refused:
+                return len(accepted) / max(call.began - earlier.began, 1e-9)
+        return inf
 
 
 def _doubled(seconds: float, times: int) -> float:
