@@ -190,15 +190,21 @@ async def test_more_jobs_than_one_turn_starts_all_start_at_the_same_instant(fact
     assert work.starts == [(item, 0) for item in range(520)]
 
 
-@reusing_loops
-async def test_busy_plain_functions_give_the_loop_its_turn_however_many_slots(wall):
+def busy(wall, done):
+    """A plain function that takes a millisecond, and notes its item in `done`."""
+
     def compute(item):
         wall.time += 0.001
         done.append(item)
 
+    return compute
+
+
+@reusing_loops
+async def test_busy_plain_functions_give_the_loop_its_turn_however_many_slots(wall):
     await warm_up()
     done, seen = [], []
-    mapping = asyncio.create_task(Pool(50).map(compute, range(400)))
+    mapping = asyncio.create_task(Pool(50).map(busy(wall, done), range(400)))
     while not mapping.done():
         seen.append(len(done))
         await turns(1)
@@ -207,14 +213,10 @@ async def test_busy_plain_functions_give_the_loop_its_turn_however_many_slots(wa
 
 @reusing_loops
 async def test_a_burst_of_busy_plain_functions_gives_the_loop_its_turn(wall):
-    def compute(item):
-        wall.time += 0.001
-        done.append(item)
-
     await warm_up()
     pool, done = Pool(30), []
     await pool.run(same, 0)
-    mapping = asyncio.create_task(pool.map(compute, range(30)))
+    mapping = asyncio.create_task(pool.map(busy(wall, done), range(30)))
     await turns(2)
     assert len(done) <= (5 if sys.version_info >= (3, 12) else 30)
     await mapping
