@@ -92,6 +92,13 @@ def test_bad_luck_is_not_taken_for_a_limit(fault, seed):
     assert comparison.met, comparison
 
 
+@pytest.mark.parametrize("seed", [123, 300])
+def test_a_few_quick_calls_at_the_start_do_not_make_the_rest_look_queued(seed):
+    healthy = Trouble("random refusals", 0, 100, 1500, 0.8, "exponential", seed=seed)
+    comparison = compare(healthy)
+    assert comparison.met, comparison
+
+
 def test_a_rate_that_looks_like_a_cap_is_followed_back_up():
     outcome = simulate(draw("rate", 120, changing=True))
     assert outcome.met, outcome

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import sqrt
+from math import hypot, sqrt
 from typing import NamedTuple
 
 from .call import Call
@@ -37,10 +37,13 @@ class Reading(NamedTuple):
 
     def over(self, other: Reading) -> tuple[float, float]:
         """How many times slower these calls were than `other`'s, and the standard error of that."""
-        # Few calls may well understate their own spread.
+        slowdown = 1 + (self.mean - other.mean) / other.whole_mean
+        # Few calls may well understate their own spread,
         spread = max(other.deviation, self.deviation * min(other.mean / self.mean, 1))
-        error = sqrt(max(spread, self.deviation) ** 2 / self.calls + spread**2 / (other.calls - 3))
-        return 1 + (self.mean - other.mean) / other.whole_mean, error / other.whole_mean
+        own_error = max(spread, self.deviation) / sqrt(self.calls)
+        # and an error in what is divided by grows with the ratio.
+        other_error = spread * min(max(slowdown, 1), 1.5) / sqrt(other.calls - 3)
+        return slowdown, hypot(own_error, other_error) / other.whole_mean
 
     def allows(self, latency: float) -> bool:
         """Whether one call that took this long could well have been among these."""

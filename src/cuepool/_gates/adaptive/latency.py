@@ -2,7 +2,8 @@
 
 The window grows until latency is well above the unloaded one, and is then drained: cut to just
 under what would leave no queue. What is measured there is the next reading of the unloaded latency.
-If a drain makes no difference, the calls have simply become slower, and it is undone.
+The alarm is then judged again by that reading. So if the calls have simply become slower, or the
+alarm was chance, the drain is undone.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from .cohort import FIRST_SIZE, Cohort, Reading, cohort_size
 
 # Latency over the unloaded one.
 _CLEAR = 1.1
-_QUEUED = 1.45
+_QUEUED = 1.2
 # In slow start, until it first meets a queue, the window opens by this much for each quick call,
 SLOW_START_GAIN = 3
 # up to this many times the calls in flight that were last seen to be clear.
@@ -36,9 +37,9 @@ class LatencyLimit:
         self._peak = self._step = 0
         self._may_hide_queue = True  # no deep drain has tested the unloaded latency
         self._unloaded: Reading | None = None
-        self._queued: Reading | None = None  # what led to the drain that is under way
-        self._is_deep = False  # that drain
-        self._before_drain = self._unrounded, self._slow_start
+        self._queued: list[Reading] = []  # the alarm, and what led to each further drain since
+        self._is_deep = False  # the last drain
+        self._slow_start_at_alarm = 0.0
         self._cohort = Cohort(FIRST_SIZE, least_in_flight=0)
 
     def start(self, call: Call) -> None:
@@ -65,14 +66,13 @@ class LatencyLimit:
         if not cohort.is_done(patience=8 * self._most):
             return
         reading = cohort.close(now)
-        queued, self._queued = self._queued, None
         if self._unloaded is None:
             self._unloaded = reading
             self._grow(reading.in_flight, reading)
-        elif queued is None:
-            self._judge_growth(reading, self._unloaded)
+        elif self._queued:
+            self._judge_drain(reading, self._unloaded, self._queued[-1])
         else:
-            self._judge_drain(reading, self._unloaded, queued)
+            self._judge_growth(reading, self._unloaded)
 
     def _judge_growth(self, reading: Reading, unloaded: Reading) -> None:
         slowdown, error = reading.over(unloaded)
@@ -80,8 +80,8 @@ class LatencyLimit:
             if slowdown - error < 1:
                 self._unloaded = unloaded.merged(reading)
             self._grow(reading.in_flight, unloaded)
-        elif slowdown - 1.5 * error > _QUEUED:
-            self._before_drain = self.size, self._slow_start
+        elif slowdown - 2.5 * error > _QUEUED:
+            self._slow_start_at_alarm = self._slow_start
             self._is_deep, self._may_hide_queue = self._may_hide_queue, False
             self._drain(reading, (_DEEP if self._is_deep else _SHALLOW) / (slowdown - error))
         elif self._slow_start and slowdown - 3 * error < 1:
@@ -95,32 +95,30 @@ class LatencyLimit:
         slowdown, error = reading.over(unloaded)
         relief, relief_error = queued.mean / reading.mean, queued.over(reading)[1]
         cut, can_cut = max(queued.in_flight / reading.in_flight, 1), self.size > self._least
-        size, slow_start = self._before_drain
+        is_faster = reading.is_faster_than(unloaded)
         if 1 / _CLEAR - relief_error < relief < cut ** (1 / 3):
             # It made no difference.
-            self._unloaded = reading.merged(queued) if reading.is_thin else reading
-            self._slow_start, self._step = slow_start, 2
             if slowdown - 2 * error > _CLEAR:
                 self._may_hide_queue = True  # the service may have shrunk just then
-            self._resize(size)
+            self._end_drain(reading.merged(queued) if reading.is_thin else reading)
         elif can_cut and slowdown - 2 * error > _CLEAR**2:
             # It was not enough.
             self._drain(reading, _SHALLOW / (slowdown - error))
-        elif can_cut and (
-            reading.is_faster_than(unloaded) or (self._is_deep and relief > cut**0.8)
-        ):
+        elif can_cut and (is_faster or (self._is_deep and relief > cut**0.8)):
             # Latency fell all the way with the load, so there may be a queue even here.
-            self._unloaded = reading
-            self._before_drain, self._is_deep = (reading.in_flight, 0), True
+            self._unloaded, self._is_deep = reading if is_faster else unloaded.merged(reading), True
             self._drain(reading, _DEEP)
         else:
             replaces = unloaded.is_thin or abs(slowdown - 1) > 3 * error
-            self._unloaded = reading if replaces else unloaded.merged(reading)
-            slowdown, error = queued.over(self._unloaded)
-            if slowdown - 2 * error < 1:
-                self._slow_start = slow_start  # it was a false alarm
-            self._step, unqueued = 1, queued.in_flight / max(slowdown - error, 1)
-            self._resize(max(unqueued * _STEPS[0], self.size + 1))
+            self._end_drain(reading if replaces else unloaded.merged(reading))
+
+    def _end_drain(self, unloaded: Reading) -> None:
+        alarm, self._queued, self._unloaded = self._queued[0], [], unloaded
+        slowdown, error = alarm.over(unloaded)
+        if slowdown - 3 * error < _CLEAR:
+            self._slow_start = self._slow_start_at_alarm
+        self._step, unqueued = 1, alarm.in_flight / max(slowdown - error, 1)
+        self._resize(max(unqueued * _STEPS[0], self.size + 1))
 
     def _grow(self, in_flight: float, unloaded: Reading) -> None:
         if self._slow_start:
@@ -133,7 +131,7 @@ class LatencyLimit:
             self._resize(max(in_flight * growth, self.size + 1))
 
     def _drain(self, queued: Reading, share: float) -> None:
-        self._queued = queued
+        self._queued.append(queued)
         self._step = self._slow_start = 0
         self._resize(min(int(queued.in_flight * share + 0.25), self.size - 1))
 
