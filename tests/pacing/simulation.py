@@ -194,6 +194,7 @@ FAULTS = [
     "random refusals",
     "random refusals with Retry-After",
     "brownout",
+    "items in a row that are refused",
 ]
 
 
@@ -218,7 +219,10 @@ class Run:
 
 async def endure(trouble, concurrency):
     rng, fault = random.Random(trouble.seed), trouble.fault
-    bad_items = set(rng.sample(range(trouble.calls), round(trouble.share * trouble.calls)))
+    bad_items = rng.sample(range(trouble.calls), round(trouble.share * trouble.calls))
+    if "in a row" in fault:
+        bad_items = range(bad_items[0], bad_items[0] + len(bad_items))
+    bad_items = set(bad_items)
 
     async def call(item):
         fails = item in bad_items if fault.startswith("items") else rng.random() < trouble.share
@@ -255,13 +259,15 @@ def compare(trouble):
 
 
 def draw_trouble(fault, seed):
-    """1% to 20% fail, or 30% or 50% during a brownout of 5 to 60 s."""
+    """1% to 20% fail, or 3 to 20 in a row, or 30% or 50% during a brownout of 5 to 60 s."""
     rng = random.Random(f"{fault} {seed}")
     most, latency, calls = rng.choice([5, 20, 50, 100]), 0.05 * 20 ** rng.random(), 2000
     share, span = rng.choice([0.01, 0.03, 0.1, 0.2]), (0, math.inf)
     if fault == "brownout":
         began = 0.6 * rng.random() * calls * latency / most
         share, span = rng.choice([0.3, 0.5]), (began, began + rng.choice([5, 20, 60]))
+    if "in a row" in fault:
+        share = rng.randint(3, 20) / calls
     noise, refusal_time = rng.choice(["none", "mild", "exponential"]), rng.choice([0, 0.1, 1])
     return Trouble(fault, share, most, calls, latency, noise, refusal_time, span, seed)
 

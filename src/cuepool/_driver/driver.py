@@ -107,7 +107,9 @@ class Driver:
         self.events = Events()
         self.feeds: dict[Reader, None] = {}  # from their start to their close
         self.hungry: dict[Reader, None] = {}  # those that would read on if there were room
-        self.limits = Limits(self.scheduler, self.events, self._resize_windows)
+        self.limits = Limits(
+            self.scheduler, self.events, self._resize_windows, self.read_untried_soon
+        )
         self.runners: dict[object, Runner] = {}  # the pool's own threads and processes
         self.hook_calls: deque[tuple[list[NamedHook], object]] = deque()  # each with its event
         self.retried = 0
@@ -366,6 +368,11 @@ class Driver:
         for feed in self.feeds:
             feed.size_window()
         self.hungry.update(self.feeds)
+
+    def read_untried_soon(self) -> None:
+        """Have each collection read an item that has yet to fail, to probe an outage with."""
+        for feed in self.feeds:
+            self.loop.call_soon(feed.read_one_more)
 
     def _end_burst(self) -> None:
         self._is_in_burst = False

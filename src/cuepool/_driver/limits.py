@@ -34,10 +34,17 @@ logger = logging.getLogger("cuepool")
 
 
 class Limits:
-    def __init__(self, scheduler: Scheduler, events: Events, on_resize: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        events: Events,
+        on_resize: Callable[[], None],
+        read_untried: Callable[[], None],
+    ) -> None:
         self._scheduler = scheduler
         self._events = events
         self._on_resize = on_resize
+        self._read_untried = read_untried
         self._watchers: list[Listener] = []
         self.per_key: int | Callable[[Any], int] | Adaptive = 1
         self.key_limit: int | Callable[[Any], int] = 1  # what `per_key` comes to
@@ -144,12 +151,18 @@ class Limits:
         if not isinstance(concurrency, int):
             from .._gates.adaptive.gate import AdaptiveGate
 
-            self.adaptive = AdaptiveGate(concurrency, self._need_holds(), self._resize)
+            self.adaptive = AdaptiveGate(
+                concurrency, self._need_holds(), self._resize, self._read_for_probe
+            )
         else:
             self.adaptive = None
             self._resize(concurrency)
         if self.holds is not None:
             self._connect()
+
+    def _read_for_probe(self) -> None:
+        if self.breaker is None or not self.breaker.holds_back(None):  # it reads for its own
+            self._read_untried()
 
     def _resize(self, concurrency: int) -> None:
         scheduler = self._scheduler

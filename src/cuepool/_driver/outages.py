@@ -49,8 +49,7 @@ class _Effects:
         driver.advance(*feeds, *driver.feeds)
 
     def read_untried_soon(self) -> None:
-        for feed in self._driver.feeds:
-            self._driver.loop.call_soon(feed.read_one_more)
+        self._driver.read_untried_soon()
 
     def tick_at(self, when: float) -> None:
         self._driver.wake_gates_at(when)

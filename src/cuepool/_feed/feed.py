@@ -528,7 +528,7 @@ class Feed(Submitter):
         return True
 
     def read_one_more(self) -> None:
-        """Read an item beyond the window, for a breaker to probe with."""
+        """Read an item beyond the window, to probe an outage with."""
         if self.state == READING and self.rules.look_ahead(self):
             self._outgrow_window()
             self._is_asking = True

@@ -2,28 +2,34 @@
 
 A limit refuses nothing at a rate that it has just sustained. So if refusals are as common well
 below the best goodput as they were there, slowing down is no cure. They are then background loss,
-and a token bucket excuses up to twice their share. A real limit soon refuses more than that.
+and a token bucket excuses up to twice their share. A real limit may hide behind that, so the
+verdict lapses and has to be reached again, ever less often.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from math import inf
 
 from .episodes import MARGIN, SAMPLE, Episode, proven_rate
 
-# A share of refusals that has risen this many times is a limit that has fallen.
+# Refusals that have become this many times as common, or as rare, are not the same as before.
 _SURGE = 6
 _BUCKET = 5
 # A limit that is far exceeded must be able to empty the bucket.
 _MOST_EXCUSED = 0.7
 # What each refusal that is not excused leaves of the estimate.
 _DECAY = 0.8
+# The first verdict lapses after so many refusals in a row, and each lasts `_SURGE` times the last.
+_FIRST_TERM = 32
 
 
 class BackgroundLoss:
     def __init__(self) -> None:
         self.excused = 0  # in a row
+        self.test_rate = inf  # to be refused at this rate would settle a doubt
+        self._term = _FIRST_TERM
         self._refused = self._calls = self._tokens = 0.0
         self._best: list[Episode] = []  # the sample with the best goodput
 
@@ -41,8 +47,12 @@ class BackgroundLoss:
             if self._tokens < _BUCKET + excused * in_flight:
                 self._tokens += excused
 
-    def excuses(self) -> bool:
+    def excuses(self, hold: float) -> bool:
         """Whether one more refusal is no more than the usual."""
+        # A service that holds calls back protects itself, and each test of it would be slow.
+        if self.excused >= self._term and not hold:
+            self._term *= _SURGE
+            self._calls = self._tokens = 0
         if self._tokens < 1:
             self.excused = 0
             self._refused *= _DECAY
@@ -55,19 +65,35 @@ class BackgroundLoss:
     def explains(self, episodes: Sequence[Episode], latency: float) -> bool:
         """A refusal has begun the last episode. Returns whether the cuts so far were no cure."""
         recent = [it for it in episodes if it.rounds]
+        self.test_rate = inf
         if len(recent) < SAMPLE:
             return False
         *earlier, latest = recent
-        burst = min(it.run for it in recent[1:]) + 1
-        proven = partial(proven_rate, burst=burst, latency=latency)
+        proven = partial(proven_rate, burst=min(it.run for it in recent[1:]) + 1, latency=latency)
         samples = (earlier[start:] for start in range(len(earlier) - 1))
         best = self._best = max(self._best or earlier, *samples, key=proven)
         if latest.rate > MARGIN * proven(best):
+            if latest.rate < proven(best):
+                self.test_rate = MARGIN * proven(best)
+            return False
+        if _cut_has_helped(best, recent):
             return False
         self._best = []
-        if latest.loss_since(max(best[-1], recent[0])) > _SURGE * best[-1].loss_since(best[0]):
+        if _limit_has_fallen(best, recent):
             return False
         self._refused = latest.refused - best[0].refused
         self._calls = self._refused + latest.accepted - best[0].accepted
         self._tokens = _BUCKET
         return True
+
+
+def _limit_has_fallen(best: Sequence[Episode], recent: Sequence[Episode]) -> bool:
+    # One long run, before the fall or after it, can hide the short ones from an average.
+    odds = _SURGE * best[-1].odds_since(best[0])
+    if 2 * sum(it.run * odds < 1 for it in recent[1:]) >= len(recent):
+        return True
+    return recent[-1].odds_since(max(best[-1], recent[0])) > odds
+
+
+def _cut_has_helped(best: Sequence[Episode], recent: Sequence[Episode]) -> bool:
+    return recent[-1].odds_since(best[0]) > _SURGE * recent[-1].odds_since(recent[-2])

@@ -11,6 +11,7 @@ IN_A_ROW = 5
 class Call:
     __slots__ = (
         "began",
+        "held",
         "in_flight",
         "is_bad_item",
         "is_retry",
@@ -28,4 +29,5 @@ class Call:
         self.is_bad_item = False  # and retries keep failing, so to fail again is no news
         self.rate = inf  # the pacing rate as it started
         self.paced = False  # it had to wait for that rate
+        self.held = 0.0  # the seconds of all holds before it
         self.refused = False

@@ -16,6 +16,7 @@ in a few steps, and a quota by the minute too.
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator
 from itertools import count, islice, takewhile
 from math import inf
 
@@ -61,10 +62,12 @@ class Controller:
         self._answered = 0  # calls up to this serial started before it
         self._is_cut = False  # it was a cut, which their refusals are charged to
         self._held_until = -inf
+        self._held = 0.0  # the seconds of all holds that were charged
 
         # Whether it is the service that fails, or some items.
         self._last_success = 0  # its serial
         self._untried_refusals = 0  # of first attempts that started after it
+        self._last_untried_refusal = 0, -inf  # the episode's rounds by then, and when
         self._retries_fail_since = inf  # none has succeeded since then
         self._untried_successes = 0  # of first attempts that began since
         self._suspects: set[Call] = set()  # retries in flight that are likely to fail too
@@ -78,15 +81,19 @@ class Controller:
                 self._queueing.size + len(self._suspects),
                 self._timeouts.limit,
                 cap if self._pacing.progress >= 1 else cap - 1,
-                inf if self.is_probing else max(self._window, self._least),
+                inf if self._probes else max(self._window, self._least),
             )
         )
 
     @property
     def is_probing(self) -> bool:
         """Everything is being refused. Retries alone do not show it: they may be bad items."""
-        return self._probes is not None and (
-            self._untried_refusals >= IN_A_ROW or self._episodes[-1].rounds < 2 * IN_A_ROW
+        if self._probes is None:
+            return False
+        rounds, began = self._last_untried_refusal
+        # A quota may take a minute to come back.
+        return self._episodes[-1].rounds - rounds < 2 * IN_A_ROW or (
+            self._untried_refusals >= IN_A_ROW and self._recent[-1].began - began < LONGEST_GAP
         )
 
     @property
@@ -147,6 +154,8 @@ class Controller:
         """`hold` is how long the service has stopped every call for."""
         if self.is_probing or not call.is_bad_item:
             self._note_refusal(call, hold, now)
+        else:
+            self._window += 1  # or such retries would fill it
         self._failed(call)
 
     def drop(self, call: Call) -> None:
@@ -184,7 +193,7 @@ class Controller:
         if not call.is_bad_item:
             self._background.start(call.in_flight)
         pacing = self._pacing
-        call.rate, call.paced = pacing.rate, pacing.kept_waiting and pacing.rate < inf
+        call.rate, call.paced, call.held = pacing.rate, pacing.sets_the_pace, self._held
         pacing.start(call.began, self._latency)
 
     def _note_success(self, call: Call, latency: float) -> None:
@@ -194,6 +203,7 @@ class Controller:
         self._last_success = max(self._last_success, call.serial)
         if call.began >= self._episodes[-1].ended or self._successes == 1:
             self._probes, self._untried_refusals = None, 0
+            self._last_untried_refusal = 0, -inf
         cap = self._cap.at
         if self._successes == 1:
             self._window = inf
@@ -207,22 +217,26 @@ class Controller:
         for later in takewhile(lambda it: it.serial > call.serial, reversed(self._recent)):
             later.in_flight -= 1  # the service never counted this one
             refusals -= later.refused
-        if self._background.excuses():
-            if self._background.is_proven and not self._cap.at:
+        if self._background.excuses(hold):
+            # A pace lets a hold stop the calls that would all have been in flight by then.
+            if (hold or self._background.is_proven) and not self._cap.at:
                 self._slow_start(inf)
             return
-        self._untried_refusals += not call.is_retry and call.serial > self._last_success
+        if not call.is_retry and call.serial > self._last_success:
+            self._untried_refusals += 1
+            self._last_untried_refusal = self._episodes[-1].rounds, call.began
         if call.serial > self._answered:
             if not hold:  # which stops every start anyway
                 self._window = min(self._window, call.in_flight)
             self._answered, self._is_cut = self._recent[-1].serial, True
-            self._note_episode(call, refusals, hold)
+            self._note_episode(call, refusals)
             self._respond(call, hold, now)
         else:
             self._window -= 1
         if self._is_cut:
             newly_held = max(now + hold - max(self._held_until, now), 0)
             self._held_until = max(self._held_until, now + hold)
+            self._held += newly_held
             self._pacing.charge(newly_held * min(self._pacing.rate, call.in_flight / self._latency))
 
     def _was_idle(self, call: Call) -> bool:
@@ -235,33 +249,38 @@ class Controller:
         self._pacing.slow_start(rate, last.began)
         self._answered, self._is_cut = last.serial, False
 
-    def _note_episode(self, call: Call, refused: int, hold: float) -> None:
+    def _note_episode(self, call: Call, refused: int) -> None:
         """`refused` counts the refusals of all calls up to this one."""
         last, accepted = self._episodes[-1], call.serial - refused
         run = accepted - last.accepted
         if last.rounds and run <= 0:
-            self._episodes[-1] = last._replace(
-                ended=call.began, accepted=accepted, refused=refused, rounds=last.rounds + 1
+            self._episodes[-1] = Episode(
+                call.began, accepted, refused, last.run, last.rate, call.held, last.rounds + 1
             )
             return
-        # A rate that held nothing back says little of how fast calls really went.
-        in_flight = self._cap.at or (inf if call.paced else 2 * call.in_flight + 2)
+        # A rate may have held nothing back. Just after a pause, few are in flight at any rate.
+        peak = max(it.in_flight for it in [call, *self._calls_before(call)])
+        in_flight = self._cap.at or (inf if call.paced else 2 * peak + 2)
         rate = min(call.rate, in_flight / self._latency)
-        self._episodes.append(Episode(call.began, accepted, refused, run, rate, hold, rounds=1))
+        self._episodes.append(Episode(call.began, accepted, refused, run, rate, call.held, 1))
         self._probes = None
         (slow, slow_run), (fast, fast_run) = sorted([(rate, run), (last.rate, last.run)])
         if last.is_outage and 2 * slow < fast and min(run, last.run) >= LONG_RUN:
             # A quota allows the same number of calls at any rate.
             self._flaps = slow_run < MARGIN * fast_run
 
+    def _calls_before(self, call: Call) -> Iterator[Call]:
+        return islice((it for it in reversed(self._recent) if it.serial < call.serial), _MEMORY)
+
     def _respond(self, call: Call, hold: float, now: float) -> None:
         pacing, episode, cap = self._pacing, self._episodes[-1], self._cap.at
-        earlier = (it for it in reversed(self._recent) if it.serial < call.serial)
-        accepted = list(islice(takewhile(lambda it: not it.refused, earlier), _MEMORY))
+        accepted = list(takewhile(lambda it: not it.refused, self._calls_before(call)))
         if not self._successes:
             self._probes = self._probes or ProbeSchedule(now, _FIRST_GUESS)
         elif self._cap.explains(call, accepted):
             pacing.slow_start(inf, now)
+            if not cap:
+                pacing.doubt(call.in_flight)
         elif episode.rounds == 1 and self._background.explains(self._episodes, self._latency):
             self._slow_start(max(it.rate for it in self._episodes))
             self._episodes.clear()
@@ -273,6 +292,7 @@ class Controller:
                     min(episode.rate, (cap or inf) / self._latency),
                     goodput(self._episodes),
                     episode.run,
+                    self._background.test_rate,
                 )
             if episode.is_outage and self._probes is None:
                 self._probes = ProbeSchedule(now, max(2 / pacing.rate, now - call.began))
@@ -283,11 +303,12 @@ class Controller:
 
     def _fall_to_goodput(self, episode: Episode) -> None:
         pacing = self._pacing
-        if episode.run < LONG_RUN:
-            # A few calls give a rough figure, so aim above it and let a cut do the rest.
-            if episode.is_outage or pacing.relapses > 1:
-                pacing.fall_to(goodput(self._episodes) / MARGIN, episode.run)
-        elif episode.is_outage and self._flaps:
-            self._slow_start(pacing.rate)
-        elif episode.is_outage:
-            pacing.fall_to(goodput(self._episodes), episode.run)
+        is_long = episode.run >= LONG_RUN
+        if episode.is_outage and is_long:
+            if self._flaps:
+                self._slow_start(pacing.rate)
+            else:
+                pacing.fall_to(goodput(self._episodes), episode.run)
+        elif episode.is_outage or pacing.relapses > (0 if is_long else 1):
+            # This is a rough figure, so aim above it and let a cut do the rest.
+            pacing.fall_to(goodput(self._episodes) / MARGIN, episode.run)

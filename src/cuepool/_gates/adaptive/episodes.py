@@ -24,7 +24,7 @@ class Episode(NamedTuple):
     refused: int = 0
     run: int = 0  # the calls accepted in this one
     rate: float = 0  # of starts, when the refusals began
-    hold: float = 0  # what the service asked for then
+    held: float = 0  # the seconds of all holds up to `ended`
     rounds: int = 0  # of refusals: calls that were in flight together make one
 
     @property
@@ -37,9 +37,9 @@ class Episode(NamedTuple):
         span = self.ended - earlier.ended
         return max(self.accepted - earlier.accepted, 1) / span if span > 0 else inf
 
-    def loss_since(self, earlier: Episode) -> float:
-        refused = max(self.refused - earlier.refused, 1)
-        return refused / (refused + max(self.accepted - earlier.accepted, 0))
+    def odds_since(self, earlier: Episode) -> float:
+        """Refusals for each accepted call."""
+        return max(self.refused - earlier.refused, 1) / max(self.accepted - earlier.accepted, 1)
 
 
 def goodput(episodes: Sequence[Episode]) -> float:
@@ -53,8 +53,9 @@ def goodput(episodes: Sequence[Episode]) -> float:
 def proven_rate(sample: Sequence[Episode], burst: int, latency: float) -> float:
     """What the service has surely sustained, if a hold earns fewer than `burst` calls."""
     first, last = sample[0], sample[-1]
+    accepted, span = last.accepted - first.accepted, last.ended - first.ended
     # A cap allows any rate for less than a latency.
-    accepted, span = last.accepted - first.accepted, max(last.ended - first.ended, latency)
-    holds = [it.hold for it in sample[:-1] if it.hold]
-    sending = max(span - sum(holds), EPSILON)
-    return max((accepted - 1) / span, (accepted - max(burst * len(holds), 1)) / sending)
+    rate, held = (accepted - 1) / max(span, latency), last.held - first.held
+    if not held:
+        return rate
+    return max(rate, (accepted - burst * (len(sample) - 1)) / max(span - held, EPSILON))

@@ -128,7 +128,7 @@ class LatencyLimit:
             self._resize(self.size)
         else:
             growth, self._step = _STEPS[self._step], min(self._step + 1, len(_STEPS) - 1)
-            self._resize(max(in_flight * growth, self.size + 1))
+            self._resize(max(self.size * growth, self.size + 1))
 
     def _drain(self, queued: Reading, share: float) -> None:
         self._queued.append(queued)

@@ -15,6 +15,8 @@ _STARTS_PER_REFUSAL = 40
 _SECONDS_PER_HOLD = 18
 # The way back is at least this share of the last one.
 _REMEMBERED = 0.75
+# It is at most this share of all starts so far, since a young job has seen little.
+_TRUSTED = 0.3
 # A refusal at this many times the last refused rate has nothing to do with that one.
 _NEW_HEIGHT = 1.5
 # A refusal this early in the way back shows that the cut was not enough.
@@ -39,6 +41,7 @@ class Pacing:
         self.relapses = 0
         self._depth = -log(_CUT)  # how far the logarithm of the rate climbs in the recovery
         self._starts = 0  # since the last cut
+        self._all_starts = 0
         self._recovery = 0.0  # how many starts undo that cut, or 0 in slow start
         self._cost = 0.0  # of the refusals since that cut, in starts
         self._shortest_recovery = 0.0
@@ -50,6 +53,11 @@ class Pacing:
         """It is 1 when the rate that was refused is due to be tried again."""
         return self._starts / self._recovery if self._recovery else inf
 
+    @property
+    def sets_the_pace(self) -> bool:
+        """Whether starts really go at this rate, and not as the event loop gets to them."""
+        return self.kept_waiting and self.rate * _CATCH_UP <= 1
+
     def start(self, now: float, latency: float) -> None:
         # A rate that holds nothing back has not been tested, so it does not grow.
         if self.kept_waiting and self.rate < inf:
@@ -60,6 +68,7 @@ class Pacing:
         self.due = max(self.due, now - _CATCH_UP if catches_up else now) + gap
         self.kept_waiting = self.kept_waiting and self.due <= now
         self._starts += 1
+        self._all_starts += 1
 
     def _slope(self) -> float:
         """The logarithm of the rate follows a parabola, and a steeper one once it is back."""
@@ -69,17 +78,19 @@ class Pacing:
         overdue = max(self._starts - recovery, 0) / min(recovery, _STARTS_PER_REFUSAL)
         return 2 * (self._depth * min(self.progress, 1) - log(_CUT) * overdue) / recovery
 
-    def cut(self, refused_rate: float, goodput: float, run: int) -> None:
+    def cut(self, refused_rate: float, goodput: float, run: int, most: float) -> None:
         """Go below a rate that was refused: twice as far with each relapse, down to half."""
         self.relapses = self.relapses + 1 if self.progress < _RELAPSE else 0
         share = max(_CUT ** (2 ** min(self.relapses, 4)), 1 / 2)
         share = max(share, min(goodput / refused_rate, 1) * _CUT)
         # The limit is likely to be half way between a deep cut and what was refused.
         self._depth = -log(min(sqrt(share), _CUT))
-        self.rate = max(min(self.rate, refused_rate * share), _SLOWEST)
+        self.rate = max(min(self.rate, refused_rate * share, most * _CUT), _SLOWEST)
         # One refusal at a new height may be chance, so it takes a second to be believed.
         is_new = refused_rate > _NEW_HEIGHT * self._refused_rate
-        self._trial = _trial_after(run) if is_new else inf
+        self._trial = inf
+        if is_new:
+            self.doubt(run)
         self._refused_rate = refused_rate if refused_rate < inf else 0
         if not self.relapses:
             # This refusal may have been cheap by luck, as at the very end of a quota's minute.
@@ -87,6 +98,10 @@ class Pacing:
             # A rate that was fallen to is trusted more each time that it holds.
             self._longest_recovery *= 2
         self._recovery = self._cost = 0
+
+    def doubt(self, run: int) -> None:
+        """The limit that was just found may be a fluke, so try it again soon."""
+        self._trial = _trial_after(run)
 
     def fall_to(self, rate: float, run: int) -> None:
         """Go straight to a measured rate. That may be a fluke, so it is soon put to the test."""
@@ -102,6 +117,8 @@ class Pacing:
         if starts_held:
             self._shortest_recovery = 0  # the service has named the cost itself
         recovery = max(self._cost, self._shortest_recovery)
+        if not starts_held:
+            recovery = min(recovery, max(_TRUSTED * self._all_starts, _trial_after(0)))
         self._recovery = min(recovery, self._longest_recovery, self._trial)
 
     def slow_start(self, rate: float, last_start: float) -> None:
