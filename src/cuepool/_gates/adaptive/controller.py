@@ -270,7 +270,8 @@ class Controller:
             self._flaps = slow_run < MARGIN * fast_run
 
     def _calls_before(self, call: Call) -> Iterator[Call]:
-        return islice((it for it in reversed(self._recent) if it.serial < call.serial), _MEMORY)
+        earlier = (it for it in reversed(self._recent) if it.serial < call.serial)
+        return islice((it for it in earlier if not it.is_bad_item), _MEMORY)
 
     def _respond(self, call: Call, hold: float, now: float) -> None:
         pacing, episode, cap = self._pacing, self._episodes[-1], self._cap.at
