@@ -113,7 +113,9 @@ class Pacing:
 
     def charge(self, starts_held: float) -> None:
         """Slow the way back, in proportion to what a refusal has cost."""
-        self._cost += _STARTS_PER_REFUSAL + _SECONDS_PER_HOLD * starts_held
+        # The deeper the cut, the more is lost by staying there, so the sooner a hold pays.
+        patience = _SECONDS_PER_HOLD * sqrt(-log(_CUT) / self._depth)
+        self._cost += _STARTS_PER_REFUSAL + patience * starts_held
         if starts_held:
             self._shortest_recovery = 0  # the service has named the cost itself
         recovery = max(self._cost, self._shortest_recovery)
