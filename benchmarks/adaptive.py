@@ -21,7 +21,7 @@ from tests.pacing.simulation import (
 
 from .harness import heading, row, verdict
 
-SEEDS = range(4000, 4040)  # the controller was not tuned on these
+SEEDS = range(7000, 7040)  # the controller was not tuned on these
 RATES = [(100, 0), (200, 0), (200, 10), (1000, 50)]  # nginx's, each with its burst
 TARGET = "85%, 5%, 2x"
 COLUMNS = [
@@ -79,14 +79,21 @@ def quotas():
 
 
 def faults():
-    columns = "jobs that met it", "time over a fixed pool's: median, worst", "target"
-    heading("Failures that load does not cause", "fault", *columns)
+    columns = "jobs that met it", "time over a fixed pool's: median, worst", "lost: fixed, adaptive"
+    heading("Failures that load does not cause", "fault", *columns, "target")
     for fault in FAULTS:
         comparisons = run_all(compare, [draw_trouble(fault, seed) for seed in SEEDS])
         ratios = [it.adaptive.seconds / it.fixed.seconds for it in comparisons]
         met = sum(it.met for it in comparisons)
         target = verdict(f"Adaptive, {fault}", "1.5x + 10 s", met == len(SEEDS))
-        row(fault, f"{met} of {len(SEEDS)}", f"{median(ratios):.2f}x, {max(ratios):.2f}x", target)
+        row(
+            fault,
+            f"{met} of {len(SEEDS)}",
+            f"{median(ratios):.2f}x, {max(ratios):.2f}x",
+            f"{sum(it.fixed.lost for it in comparisons)}, "
+            f"{sum(it.adaptive.lost for it in comparisons)}",
+            target,
+        )
 
 
 def corners():

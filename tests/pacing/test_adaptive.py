@@ -1,4 +1,5 @@
 import asyncio
+import math
 import random
 
 import pytest
@@ -85,6 +86,11 @@ def test_so_do_these_in_particular(trouble):
         pytest.param("random refusals", 170, id="a few episodes show that a cut is no cure"),
         pytest.param("random refusals with Retry-After", 172, id="one refusal is not a rate"),
         pytest.param("brownout", 192, id="a long brownout does not use up retries"),
+        pytest.param("brownout", 106, id="a short one early in a job is soon forgotten"),
+        pytest.param("items that are refused", 262, id="bad items among the first calls"),
+        pytest.param("items that are refused", 1723, id="their retries do not show the rate"),
+        pytest.param("items in a row that are refused", 1374, id="nor fill the window"),
+        pytest.param("random refusals with Retry-After", 47, id="nor does a call after a hold"),
     ],
 )
 def test_bad_luck_is_not_taken_for_a_limit(fault, seed):
@@ -102,6 +108,56 @@ def test_a_few_quick_calls_at_the_start_do_not_make_the_rest_look_queued(seed):
 def test_a_rate_that_looks_like_a_cap_is_followed_back_up():
     outcome = simulate(draw("rate", 120, changing=True))
     assert outcome.met, outcome
+
+
+def test_a_rate_that_looks_like_a_cap_between_holds_is_soon_seen_through():
+    assert simulate(draw("rate", 35, changing=True, retry_after=1)).share > 0.7
+
+
+@pytest.mark.loops("asyncio")
+async def test_a_limit_does_not_stay_hidden_behind_a_brownout_that_has_ended():
+    service, rng, refused_by = Service(Scenario("rate with burst", 120, 0.1)), random.Random(1), {}
+
+    async def call(item):
+        refused_by[item] = service.refused
+        if now() < 3 and rng.random() < 0.4:
+            raise Overloaded
+        await service.call(item)
+
+    await Pool(Adaptive(20), retry=30).map(call, range(6000))
+    assert service.refused - refused_by[3000] < 0.05 * 3000
+
+
+@pytest.mark.loops("asyncio")
+@pytest.mark.parametrize("adds", [False, True], ids=["map", "add"])
+@pytest.mark.parametrize("length", [8, 15, 25])
+async def test_a_run_of_items_that_are_always_refused_is_not_an_outage(adds, length):
+    async def call(item):
+        if 500 <= item < 500 + length:
+            raise Overloaded
+        await asyncio.sleep(0.1)
+
+    pool = Pool(Adaptive(50), retry=8)
+    if adds:
+        await asyncio.gather(*(pool.add(call, it) for it in range(1000)), return_exceptions=True)
+    else:
+        await pool.map_settled(call, range(1000))
+    assert pool.stats().failed == length
+    assert now() < 25  # a fixed pool takes 10 s for the longest
+
+
+@pytest.mark.loops("asyncio")
+@pytest.mark.parametrize(("length", "lost"), [(55, 0), (math.inf, 20)])
+async def test_the_last_tasks_wait_out_a_quotas_minute_and_no_longer(length, lost):
+    async def call(item):
+        if item >= 180 and now() < length:
+            raise Overloaded
+        await asyncio.sleep(0.1)
+
+    pool = Pool(Adaptive(50), retry=8)
+    await pool.map_settled(call, range(200))
+    assert pool.stats().failed == lost
+    assert now() < 120
 
 
 def test_a_small_quota_costs_few_refusals():

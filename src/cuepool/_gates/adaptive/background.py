@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from functools import partial
 from math import inf
 
+from .call import IN_A_ROW
 from .episodes import MARGIN, SAMPLE, Episode, proven_rate
 
 # Refusals that have become this many times as common, or as rare, are not the same as before.
@@ -29,6 +30,8 @@ class BackgroundLoss:
     def __init__(self) -> None:
         self.excused = 0  # in a row
         self.test_rate = inf  # to be refused at this rate would settle a doubt
+        # A limit lets retries through. If none ever gets through, it is items that are refused.
+        self.bad_retries = 0.0  # or -inf, once one has
         self._term = _FIRST_TERM
         self._refused = self._calls = self._tokens = 0.0
         self._best: list[Episode] = []  # the sample with the best goodput
@@ -66,6 +69,9 @@ class BackgroundLoss:
         """A refusal has begun the last episode. Returns whether the cuts so far were no cure."""
         recent = [it for it in episodes if it.rounds]
         self.test_rate = inf
+        if self.bad_retries >= IN_A_ROW:
+            self._believe(episodes[0], episodes[-1])
+            return True
         if len(recent) < SAMPLE:
             return False
         *earlier, latest = recent
@@ -81,10 +87,13 @@ class BackgroundLoss:
         self._best = []
         if _limit_has_fallen(best, recent):
             return False
-        self._refused = latest.refused - best[0].refused
-        self._calls = self._refused + latest.accepted - best[0].accepted
-        self._tokens = _BUCKET
+        self._believe(best[0], latest)
         return True
+
+    def _believe(self, first: Episode, last: Episode) -> None:
+        self._refused = last.refused - first.refused
+        self._calls = self._refused + last.accepted - first.accepted
+        self._tokens = _BUCKET
 
 
 def _limit_has_fallen(best: Sequence[Episode], recent: Sequence[Episode]) -> bool:

@@ -108,7 +108,7 @@ class Controller:
 
     @property
     def head_start(self) -> float:
-        """How long a probe that is due is kept for an untried task."""
+        """How long a probe that is due is kept, at most, for a task that has failed less."""
         return (self._probes.due - self._recent[-1].began) / 4 if self._probes else 0.0
 
     def opens_at(self, now: float) -> float:
@@ -138,6 +138,7 @@ class Controller:
     def succeeded(self, call: Call, now: float) -> None:
         if call.is_retry:
             self._retries_fail_since, self._untried_successes = inf, 0
+            self._background.bad_retries = -inf
         elif call.began >= self._retries_fail_since:
             self._untried_successes += 1
         latency = max(now - call.began, _SHORTEST_CALL)
@@ -155,6 +156,7 @@ class Controller:
         if self.is_probing or not call.is_bad_item:
             self._note_refusal(call, hold, now)
         else:
+            self._background.bad_retries += 1
             self._window += 1  # or such retries would fill it
         self._failed(call)
 
