@@ -129,6 +129,21 @@ async def test_a_limit_does_not_stay_hidden_behind_a_brownout_that_has_ended():
 
 
 @pytest.mark.loops("asyncio")
+async def test_it_still_finds_a_cap_when_one_item_in_a_hundred_is_always_refused():
+    service = Service(Scenario("cap", 20, 0.1, noise="mild"))
+
+    async def call(item):
+        if item % 100 == 50:
+            raise Overloaded
+        await service.call(item)
+
+    await Pool(Adaptive(200), retry=8).map_settled(call, range(3000))
+    assert service.accepted == 2970
+    assert service.refused < 0.1 * 3000
+    assert now() < 2 * 3000 * 0.1 / 20
+
+
+@pytest.mark.loops("asyncio")
 @pytest.mark.parametrize("adds", [False, True], ids=["map", "add"])
 @pytest.mark.parametrize("length", [8, 15, 25])
 async def test_a_run_of_items_that_are_always_refused_is_not_an_outage(adds, length):

@@ -33,7 +33,7 @@ class BackgroundLoss:
         # A limit lets retries through. If none ever gets through, it is items that are refused.
         self.bad_retries = 0.0  # or -inf, once one has
         self._term = _FIRST_TERM
-        self._refused = self._calls = self._tokens = 0.0
+        self._refused = self._calls = self._tokens = self._first_share = 0.0
         self._best: list[Episode] = []  # the sample with the best goodput
 
     @property
@@ -44,7 +44,8 @@ class BackgroundLoss:
     def start(self, in_flight: int) -> None:
         if self._calls:
             self._calls += 1
-            share = self._refused / self._calls
+            # It must not rise, or the refusals of a limit would come to excuse themselves.
+            share = min(self._refused / self._calls, self._first_share)
             excused = min(2 * share, _MOST_EXCUSED)
             # The refusals of all the calls in flight may come back together.
             if self._tokens < _BUCKET + excused * in_flight:
@@ -93,7 +94,7 @@ class BackgroundLoss:
     def _believe(self, first: Episode, last: Episode) -> None:
         self._refused = last.refused - first.refused
         self._calls = self._refused + last.accepted - first.accepted
-        self._tokens = _BUCKET
+        self._tokens, self._first_share = _BUCKET, self._refused / self._calls
 
 
 def _limit_has_fallen(best: Sequence[Episode], recent: Sequence[Episode]) -> bool:

@@ -66,6 +66,7 @@ class Controller:
 
         # Whether it is the service that fails, or some items.
         self._last_success = 0  # its serial
+        self._lead = 0  # of successes over failed retries, since a first attempt failed
         self._untried_refusals = 0  # of first attempts that started after it
         self._last_untried_refusal = 0, -inf  # the episode's rounds by then, and when
         self._retries_fail_since = inf  # none has succeeded since then
@@ -123,10 +124,14 @@ class Controller:
             return max(pacing.due, self._recent[-1].began + self._latency / self._cap.at / 2)
         return pacing.due
 
-    def start(self, now: float, *, is_retry: bool) -> Call:
+    def start(self, now: float, failures: int) -> Call:
+        """`failures` counts those of the task so far, or of its key."""
         self._in_flight += 1
+        is_retry = failures > 0
         call = Call(self._serial(), self._in_flight, now, is_retry)
-        call.is_bad_item = is_retry and self._untried_successes >= IN_A_ROW
+        call.is_bad_item = is_retry and (
+            self._untried_successes >= IN_A_ROW or (failures > 1 and self._lead >= IN_A_ROW)
+        )
         if is_retry and self._retries_fail_since < inf:
             self._suspects.add(call)
         else:
@@ -180,6 +185,7 @@ class Controller:
     def _failed(self, call: Call) -> None:
         if call.is_retry:
             self._retries_fail_since = min(self._retries_fail_since, call.began)
+        self._lead = max(self._lead - 1, 0) if call.is_retry else 0
         self.drop(call)
 
     def _pace(self, call: Call) -> None:
@@ -200,6 +206,7 @@ class Controller:
 
     def _note_success(self, call: Call, latency: float) -> None:
         self._successes += 1
+        self._lead = min(self._lead + 1, 2 * IN_A_ROW)
         self._latency += (latency - self._latency) / min(self._successes, _MEMORY)
         self._window += SLOW_START_GAIN
         self._last_success = max(self._last_success, call.serial)
@@ -295,7 +302,8 @@ class Controller:
                     min(episode.rate, (cap or inf) / self._latency),
                     goodput(self._episodes),
                     episode.run,
-                    self._background.test_rate,
+                    # With holds, to get there by cuts would take too long.
+                    self._background.test_rate if hold else inf,
                 )
             if episode.is_outage and self._probes is None:
                 self._probes = ProbeSchedule(now, max(2 / pacing.rate, now - call.began))
