@@ -21,7 +21,7 @@ from tests.pacing.simulation import (
 
 from .harness import heading, row, verdict
 
-SEEDS = range(7000, 7040)  # the controller was not tuned on these
+SEEDS = range(8000, 8040)  # the controller was not tuned on these
 RATES = [(100, 0), (200, 0), (200, 10), (1000, 50)]  # nginx's, each with its burst
 TARGET = "85%, 5%, 2x"
 COLUMNS = [

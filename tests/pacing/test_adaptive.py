@@ -110,7 +110,7 @@ def test_a_rate_that_looks_like_a_cap_is_followed_back_up():
     assert outcome.met, outcome
 
 
-def test_a_rate_that_looks_like_a_cap_between_holds_is_soon_seen_through():
+def test_a_rate_that_falls_between_holds_is_not_taken_for_chance():
     assert simulate(draw("rate", 35, changing=True, retry_after=1)).share > 0.7
 
 
@@ -173,6 +173,13 @@ async def test_the_last_tasks_wait_out_a_quotas_minute_and_no_longer(length, los
     await pool.map_settled(call, range(200))
     assert pool.stats().failed == lost
     assert now() < 120
+
+
+@pytest.mark.parametrize("noise", ["none", "mild", "exponential"])
+def test_a_cap_whose_refusals_are_as_slow_as_calls_is_not_tested_too_often(noise):
+    outcome = simulate(Scenario("cap", 100, 0.1, 6000, refusal_time=1, noise=noise))
+    assert outcome.share > 0.85
+    assert outcome.refused < 0.15
 
 
 def test_a_small_quota_costs_few_refusals():

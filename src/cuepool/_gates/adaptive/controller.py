@@ -289,8 +289,6 @@ class Controller:
             self._probes = self._probes or ProbeSchedule(now, _FIRST_GUESS)
         elif self._cap.explains(call, accepted):
             pacing.slow_start(inf, now)
-            if not cap:
-                pacing.doubt(call.in_flight)
         elif episode.rounds == 1 and self._background.explains(self._episodes, self._latency):
             self._slow_start(max(it.rate for it in self._episodes))
             self._episodes.clear()

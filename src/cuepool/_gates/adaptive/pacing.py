@@ -15,7 +15,7 @@ _STARTS_PER_REFUSAL = 40
 _SECONDS_PER_HOLD = 18
 # The way back is at least this share of the last one.
 _REMEMBERED = 0.75
-# It is at most this share of all starts so far, since a young job has seen little.
+# A young job has seen little, so a refusal costs it at most this share of its starts so far.
 _TRUSTED = 0.3
 # A refusal at this many times the last refused rate has nothing to do with that one.
 _NEW_HEIGHT = 1.5
@@ -88,9 +88,7 @@ class Pacing:
         self.rate = max(min(self.rate, refused_rate * share, most * _CUT), _SLOWEST)
         # One refusal at a new height may be chance, so it takes a second to be believed.
         is_new = refused_rate > _NEW_HEIGHT * self._refused_rate
-        self._trial = inf
-        if is_new:
-            self.doubt(run)
+        self._trial = _trial_after(run) if is_new else inf
         self._refused_rate = refused_rate if refused_rate < inf else 0
         if not self.relapses:
             # This refusal may have been cheap by luck, as at the very end of a quota's minute.
@@ -98,10 +96,6 @@ class Pacing:
             # A rate that was fallen to is trusted more each time that it holds.
             self._longest_recovery *= 2
         self._recovery = self._cost = 0
-
-    def doubt(self, run: int) -> None:
-        """The limit that was just found may be a fluke, so try it again soon."""
-        self._trial = _trial_after(run)
 
     def fall_to(self, rate: float, run: int) -> None:
         """Go straight to a measured rate. That may be a fluke, so it is soon put to the test."""
@@ -115,12 +109,11 @@ class Pacing:
         """Slow the way back, in proportion to what a refusal has cost."""
         # The deeper the cut, the more is lost by staying there, so the sooner a hold pays.
         patience = _SECONDS_PER_HOLD * sqrt(-log(_CUT) / self._depth)
-        self._cost += _STARTS_PER_REFUSAL + patience * starts_held
+        young = inf if starts_held else max(_TRUSTED * self._all_starts, _trial_after(0))
+        self._cost += min(_STARTS_PER_REFUSAL, young) + patience * starts_held
         if starts_held:
             self._shortest_recovery = 0  # the service has named the cost itself
         recovery = max(self._cost, self._shortest_recovery)
-        if not starts_held:
-            recovery = min(recovery, max(_TRUSTED * self._all_starts, _trial_after(0)))
         self._recovery = min(recovery, self._longest_recovery, self._trial)
 
     def slow_start(self, rate: float, last_start: float) -> None:
