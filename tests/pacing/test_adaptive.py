@@ -144,6 +144,23 @@ async def test_it_still_finds_a_cap_when_one_item_in_a_hundred_is_always_refused
 
 
 @pytest.mark.loops("asyncio")
+async def test_a_refusal_from_before_an_idle_spell_can_come_after_it(caplog):
+    async def call(item):
+        await asyncio.sleep(30 if item == "slow" else 0.1)
+        if item in (20, "slow"):
+            raise Overloaded
+
+    pool = Pool(Adaptive(10), retry=12)
+    await pool.map_settled(call, range(400))
+    slow = pool.add(call, "slow", retry=0)
+    await asyncio.sleep(20)
+    await pool.run(call, 0)
+    with pytest.raises(Overloaded):
+        await slow
+    assert not caplog.records
+
+
+@pytest.mark.loops("asyncio")
 @pytest.mark.parametrize("adds", [False, True], ids=["map", "add"])
 @pytest.mark.parametrize("length", [8, 15, 25])
 async def test_a_run_of_items_that_are_always_refused_is_not_an_outage(adds, length):

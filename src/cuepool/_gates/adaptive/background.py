@@ -92,8 +92,9 @@ class BackgroundLoss:
         return True
 
     def _believe(self, first: Episode, last: Episode) -> None:
-        self._refused = last.refused - first.refused
-        self._calls = self._refused + last.accepted - first.accepted
+        # A slow call may be refused after an idle spell, and so come from before `first`.
+        self._refused = max(last.refused - first.refused, 1)
+        self._calls = self._refused + max(last.accepted - first.accepted, 0)
         self._tokens, self._first_share = _BUCKET, self._refused / self._calls
 
 

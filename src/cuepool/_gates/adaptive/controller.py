@@ -66,11 +66,11 @@ class Controller:
 
         # Whether it is the service that fails, or some items.
         self._last_success = 0  # its serial
-        self._lead = 0  # of successes over failed retries, since a first attempt failed
         self._untried_refusals = 0  # of first attempts that started after it
         self._last_untried_refusal = 0, -inf  # the episode's rounds by then, and when
         self._retries_fail_since = inf  # none has succeeded since then
         self._untried_successes = 0  # of first attempts that began since
+        self._lead = 0  # of successes over failed retries, since a first attempt failed
         self._suspects: set[Call] = set()  # retries in flight that are likely to fail too
 
     @property
