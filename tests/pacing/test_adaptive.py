@@ -175,7 +175,7 @@ async def test_a_run_of_items_that_are_always_refused_is_not_an_outage(adds, len
     else:
         await pool.map_settled(call, range(1000))
     assert pool.stats().failed == length
-    assert now() < 25  # a fixed pool takes 10 s for the longest
+    assert now() < 25  # a fixed pool takes 14 s for the longest
 
 
 @pytest.mark.loops("asyncio")

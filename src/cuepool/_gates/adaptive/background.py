@@ -79,9 +79,10 @@ class BackgroundLoss:
         proven = partial(proven_rate, burst=min(it.run for it in recent[1:]) + 1, latency=latency)
         samples = (earlier[start:] for start in range(len(earlier) - 1))
         best = self._best = max(self._best or earlier, *samples, key=proven)
-        if latest.rate > MARGIN * proven(best):
-            if latest.rate < proven(best):
-                self.test_rate = MARGIN * proven(best)
+        sustained = proven(best)
+        if latest.rate > MARGIN * sustained:
+            if latest.rate < sustained:
+                self.test_rate = MARGIN * sustained
             return False
         if _cut_has_helped(best, recent):
             return False

@@ -26,9 +26,7 @@ class Call:
         self.in_flight = in_flight  # as it started, itself included
         self.began = began
         self.is_retry = is_retry  # its task or its key has just failed, so it may be at fault
-        self.is_bad_item = (
-            False  # and it keeps failing while others succeed, so to fail again is no news
-        )
+        self.is_bad_item = False  # and it keeps failing while others succeed, which is no news
         self.rate = inf  # the pacing rate as it started
         self.paced = False  # it had to wait for that rate
         self.held = 0.0  # the seconds of all holds before it

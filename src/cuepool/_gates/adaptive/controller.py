@@ -246,7 +246,8 @@ class Controller:
             newly_held = max(now + hold - max(self._held_until, now), 0)
             self._held_until = max(self._held_until, now + hold)
             self._held += newly_held
-            self._pacing.charge(newly_held * min(self._pacing.rate, call.in_flight / self._latency))
+            starts_held = newly_held * min(self._pacing.rate, call.in_flight / self._latency)
+            self._pacing.charge(starts_held, all_starts=self._recent[-1].serial)
 
     def _was_idle(self, call: Call) -> bool:
         """Whether the call came later than any rest or limit of ours can account for."""
@@ -263,15 +264,21 @@ class Controller:
         last, accepted = self._episodes[-1], call.serial - refused
         run = accepted - last.accepted
         if last.rounds and run <= 0:
-            self._episodes[-1] = Episode(
-                call.began, accepted, refused, last.run, last.rate, call.held, last.rounds + 1
+            self._episodes[-1] = last._replace(
+                ended=call.began,
+                accepted=accepted,
+                refused=refused,
+                held=call.held,
+                rounds=last.rounds + 1,
             )
             return
         # A rate may have held nothing back. Just after a pause, few are in flight at any rate.
         peak = max(it.in_flight for it in [call, *self._calls_before(call)])
         in_flight = self._cap.at or (inf if call.paced else 2 * peak + 2)
         rate = min(call.rate, in_flight / self._latency)
-        self._episodes.append(Episode(call.began, accepted, refused, run, rate, call.held, 1))
+        self._episodes.append(
+            Episode(call.began, accepted, refused, run, rate, call.held, rounds=1)
+        )
         self._probes = None
         (slow, slow_run), (fast, fast_run) = sorted([(rate, run), (last.rate, last.run)])
         if last.is_outage and 2 * slow < fast and min(run, last.run) >= LONG_RUN:

@@ -41,7 +41,6 @@ class Pacing:
         self.relapses = 0
         self._depth = -log(_CUT)  # how far the logarithm of the rate climbs in the recovery
         self._starts = 0  # since the last cut
-        self._all_starts = 0
         self._recovery = 0.0  # how many starts undo that cut, or 0 in slow start
         self._cost = 0.0  # of the refusals since that cut, in starts
         self._shortest_recovery = 0.0
@@ -68,7 +67,6 @@ class Pacing:
         self.due = max(self.due, now - _CATCH_UP if catches_up else now) + gap
         self.kept_waiting = self.kept_waiting and self.due <= now
         self._starts += 1
-        self._all_starts += 1
 
     def _slope(self) -> float:
         """The logarithm of the rate follows a parabola, and a steeper one once it is back."""
@@ -105,11 +103,11 @@ class Pacing:
     def restart(self, last_start: float) -> None:
         self.due, self.kept_waiting, self._starts = last_start + 1 / self.rate, False, 0
 
-    def charge(self, starts_held: float) -> None:
+    def charge(self, starts_held: float, all_starts: int) -> None:
         """Slow the way back, in proportion to what a refusal has cost."""
         # The deeper the cut, the more is lost by staying there, so the sooner a hold pays.
         patience = _SECONDS_PER_HOLD * sqrt(-log(_CUT) / self._depth)
-        young = inf if starts_held else max(_TRUSTED * self._all_starts, _trial_after(0))
+        young = inf if starts_held else max(_TRUSTED * all_starts, _trial_after(0))
         self._cost += min(_STARTS_PER_REFUSAL, young) + patience * starts_held
         if starts_held:
             self._shortest_recovery = 0  # the service has named the cost itself
