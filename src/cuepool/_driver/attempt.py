@@ -183,7 +183,7 @@ class Attempt:
                         await self._conclude(job, value)
                     else:
                         if self._needs_ending:
-                            self._end(succeeded=True)
+                            self._end(SUCCEEDED)
                         if not (group.may_relay and group.relay(job, value)):
                             driver.finish(job, SUCCEEDED, value)
                         if self.interruption is not None:
@@ -241,22 +241,23 @@ class Attempt:
             for tell in events.began:
                 tell(job, now)
 
-    def _end(self, succeeded: bool) -> None:
+    def _end(self, outcome: int) -> None:
         """The function has ended."""
         self._needs_ending = False
         if self._deadlines is not None:
             self._deadlines.pop(self, None)
             self._deadlines = None
         job, driver = self.job, self.driver
-        listeners = driver.events.ended
-        if succeeded:
+        if outcome == SUCCEEDED:
             self.signal = self._ctx = self.inner_setback = None
             listeners = driver.events.ended_well
+        else:
+            listeners = driver.events.ended
         if job.began is None:
             if self._is_unbegun:  # otherwise it began while nobody listened
                 for tell in driver.events.withdrawn:
                     tell(job, driver.clock.now())
-        elif listeners or not succeeded:
+        elif listeners or outcome != SUCCEEDED:
             job.ended = now = driver.clock.now()
             for tell in listeners:
                 tell(job, now)
@@ -310,7 +311,7 @@ class Attempt:
         try:
             self._heed_host(error)
             outcome, value = self._classify(value, error)
-            self._end(succeeded=outcome == SUCCEEDED)
+            self._end(outcome)
             if outcome == CANCELLED and not self._is_overdue:
                 self.driver.judge(job, Setback(asyncio.CancelledError()))
             elif outcome == FAILED and not self._is_overdue:
@@ -354,7 +355,7 @@ class Attempt:
 
     def _settle(self, job: Job, outcome: int, value: Any) -> None:
         if self._needs_ending:
-            self._end(succeeded=False)
+            self._end(FAILED)
         was_overdue = self._is_overdue
         self._clear()
         if was_overdue:

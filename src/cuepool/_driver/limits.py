@@ -63,11 +63,12 @@ class Limits:
 
     def _connect(self) -> None:
         """Gates are asked in this order, so a later one sees only jobs that the others let by."""
+        rates = self.rates if self.shared is None else None  # the store keeps shared rates
         candidates: list[Gate | None] = [
             self.fair,
             self.pauses,
             self.holds,
-            self.rates if self.shared is None else None,  # the store keeps shared rates
+            rates,
             self.key_adaptive,
             self.adaptive,
             self.deadlines,
@@ -78,7 +79,8 @@ class Limits:
             self.holds.pool_adapts = self.adaptive is not None
             self.holds.keys_adapt = self.key_adaptive is not None
         self._scheduler.gates = gates = [gate for gate in candidates if gate is not None]
-        self._events.connect([*gates, *self._watchers])
+        self._events.connect([*gates, *(rates.counters if rates else ()), *self._watchers])
+        self._scheduler.on_admit = self._events.admitted
 
     def add_watchers(self, watchers: list[Listener]) -> None:
         """Let these hear what the gates hear, after them."""
@@ -227,12 +229,14 @@ class Limits:
         return self.rates
 
     def set_rates(self, rates: tuple[Rate, ...]) -> None:
-        self.need_rates().pool.set_rates(rates)
+        self.need_rates().set_pool_rates(rates)
+        self._connect()
         if self.shared is not None:
             self.shared.reconsider()
 
     def set_key_rates(self, setting: tuple[Rate, ...] | Callable[[Any], Rates]) -> None:
         self.need_rates().keys.set_rates(setting)
+        self._connect()
         if self.shared is not None:
             self.shared.reconsider()
         self._scheduler.wake(inf)

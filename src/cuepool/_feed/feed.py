@@ -418,7 +418,7 @@ class Feed(Submitter):
 
     def relay(self, job: Job, value: Any) -> bool:
         index, args = job.index, job.args
-        if self.open > self.window or not self._refill(job):
+        if self.open > self.window or not self._refill(job, job.ended):
             return False
         job.running = None
         if self._shape is not None:
@@ -430,15 +430,18 @@ class Feed(Submitter):
         spares = self._spares
         while spares and self._reader == _IDLE:
             job = spares.pop()
-            if self.open < self.window and self._refill(job):
+            if self.open < self.window and self._refill(job, None):
                 self._enter(job)
             elif self._reader == _ASLEEP:
                 spares.append(job)  # for when the input has its item
             else:
                 spares.clear()
 
-    def _refill(self, job: Job) -> bool:
-        """If it is False, an item that was read has been submitted in the usual way."""
+    def _refill(self, job: Job, now: float | None) -> bool:
+        """If it is False, an item that was read has been submitted in the usual way.
+
+        `now` is the time, if this step has already read it.
+        """
         scheduler = self._scheduler
         if scheduler.queued or scheduler.retrying or job.attempt > 1 or not self._may_refill:
             return False
@@ -451,10 +454,11 @@ class Feed(Submitter):
         elif entry := self._as_reader(self._pull):
             item, job.key = entry
             is_routine = self._is_routine(job.key)
+            now = None  # the user's code may have taken long
         else:
             return False
         if self._events.is_heard:
-            job.since, job.began, job.ended = self.driver.clock.now(), None, None
+            job.since, job.began, job.ended = now or self.driver.clock.now(), None, None
         if not (is_routine and scheduler.restart(job, job.since)):
             self._as_reader(partial(self._take, (item, job.key)))
             return False
@@ -601,7 +605,7 @@ class Feed(Submitter):
         if self.is_limited:
             self.driver.dispatch()
             self._workers.expect_work()
-        elif job.state == SUCCEEDED and self.open < self.window and self._refill(job):
+        elif job.state == SUCCEEDED and self.open < self.window and self._refill(job, None):
             self._enter(job)
             if not self._workers.slice.ends:
                 self._workers.expect_work()

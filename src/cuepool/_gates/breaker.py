@@ -105,10 +105,19 @@ class BreakerGate(Gate):
             for key, circuit in ((None, self._pool), (job.key, self._keys.get(job.key))):
                 if circuit and circuit.probes and not self._effects.has_work(key):
                     circuit.probes.skip_idle_time(now)
-            self.ask(job, now, only_checks=True)
+            self._ask_circuits(job, now)
 
-    def ask(self, job: Job, now: float, only_checks: bool = False) -> Wait | None:
-        if (job.key is None and self._pool.last_error is None) or not job.group.slots:
+    def ask(self, job: Job, now: float) -> Wait | None:
+        if job.key is None and self._pool.last_error is None:
+            return None
+        if (wait := self._ask_circuits(job, now)) is not None:
+            return wait
+        is_probe = self._pool.state == "open" and job.group.slots
+        return Wait(now, "job") if is_probe and not self._choice.takes(job) else None
+
+    def _ask_circuits(self, job: Job, now: float) -> Wait | None:
+        """Raises if one of them has given up."""
+        if not job.group.slots:
             return None
         own = self._keys.get(job.key)
         if job.lane is not None:
@@ -117,8 +126,6 @@ class BreakerGate(Gate):
             return Wait(until, "key")
         if (until := self._opens_at(self._pool, None, job, now)) > now + EPSILON:
             return Wait(until, "pool")
-        if self._pool.state == "open" and not (only_checks or self._choice.takes(job)):
-            return Wait(now, "job")
         return None
 
     def _opens_at(self, circuit: Circuit, key: Hashable, job: Job, now: float) -> float:
@@ -137,7 +144,7 @@ class BreakerGate(Gate):
             raise self._error(circuit, key)
         return probes.due
 
-    def admit(self, job: Job, now: float) -> None:
+    def admitted(self, job: Job, now: float) -> None:
         if not job.group.slots:
             return  # it is part of the attempt whose slot it borrows
         circuit = self._pool

@@ -9,6 +9,8 @@ from __future__ import annotations
 from bisect import bisect_right
 from math import inf
 
+from .._jobs.events import Listener
+from .._jobs.job import Job
 from .._values.rate import Rate
 from .gate import EPSILON
 
@@ -18,7 +20,7 @@ Cost = dict[str, float]
 CATCH_UP = 0.02
 
 
-class Meter:
+class Meter(Listener):
     __slots__ = (
         "_amounts",
         "_credit",
@@ -82,30 +84,38 @@ class Meter:
             at = max(at, now + rate.per)
         return at
 
-    def reserve(self, amount: float, now: float) -> None:
+    def admitted(self, job: Job, now: float) -> None:
+        """Reserve the start."""
+        cost = job.labels.cost
+        amount = self.amount_of(cost) if cost else 1.0
         if now - self._due > CATCH_UP:
             self._due = self._resumed = max(min(self.promised, now), now - CATCH_UP)
         self.promised = inf
         self._due += amount * self._interval
         self._reserved += amount
+        if cost and self._credit:
+            self._use_credit(now)
 
-    def use_credit(self, now: float) -> None:
+    def _use_credit(self, now: float) -> None:
         """Bring the next start ahead of the even schedule, by what earlier ones did not use."""
-        if self._credit:
-            if now > self._credit_expires:
-                self._credit = 0.0
-            used = min(self._credit, max(self._due - now, 0) / self._interval)
-            self._credit -= used
-            self._due -= used * self._interval
+        if now > self._credit_expires:
+            self._credit = 0.0
+        used = min(self._credit, max(self._due - now, 0) / self._interval)
+        self._credit -= used
+        self._due -= used * self._interval
 
-    def refund(self, amount: float) -> None:
+    def withdrawn(self, job: Job, now: float) -> None:
         # A meter that is newer than the reservation knows nothing of it.
-        amount = min(amount, self._reserved)
+        amount = min(self.amount_of(job.labels.cost), self._reserved)
         self._reserved -= amount
         self._due -= amount * self._interval
 
-    def spend(self, amount: float, now: float) -> None:
-        """Turn a reservation into history."""
+    def began(self, job: Job, now: float) -> None:
+        """Turn the reservation into history."""
+        amount, labels = 1.0, job.labels
+        if labels.cost:
+            amount = self.amount_of(labels.cost)
+            labels.bill.entries[self] = self._dropped + len(self._times)
         self._reserved = self._reserved - amount if self._reserved > amount else 0.0
         self._spent += amount
         self._times.append(now)
@@ -114,11 +124,6 @@ class Meter:
             # Far below its limit, nothing else makes a meter forget.
             self._forget_at = now + self.rate.per / 4
             self._forget(now)
-
-    @property
-    def last_entry(self) -> int:
-        """A number by which to `correct` the latest start."""
-        return self._dropped + len(self._times) - 1
 
     def correct(self, entry: int, before: float, amount: float, now: float) -> None:
         self._forget(now)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from .._jobs.events import Listener
 from .._jobs.job import Job
 from .._values.errors import PoolValidationError
+from .._values.rate import Rate
 from .budget import Budget, KeyBudgets
 from .gate import EPSILON, Gate, Wait
 from .meter import Cost, Meter
@@ -26,12 +28,25 @@ class Bill:
 
 
 class RateGate(Gate):
-    """A start is reserved when its job gets a slot, and spent only when its code really begins."""
+    """Says when a job may start. It is the `counters` that hear of the starts."""
 
     def __init__(self) -> None:
         self.pool = Budget()
         self.keys = KeyBudgets()
         self._pool_only = (self.pool,)
+        self._has_counted_units = False  # so jobs with a cost may be waiting
+
+    def set_pool_rates(self, rates: tuple[Rate, ...]) -> None:
+        self.pool.set_rates(rates)
+        self._has_counted_units |= self.pool.counts_units
+
+    @property
+    def counters(self) -> list[Listener]:
+        """They change with the rates."""
+        counters: list[Listener] = list(self.pool.meters)
+        if self._has_counted_units or self.keys.is_in_use:
+            counters.append(_OwnCharges(self))
+        return counters
 
     def check(self, job: Job, now: float) -> None:
         cost = job.labels.cost
@@ -51,32 +66,8 @@ class RateGate(Gate):
                     return Wait(budget.promise(cost, now), "pool" if budget is self.pool else "key")
         return None
 
-    def admit(self, job: Job, now: float) -> None:
-        cost = job.labels.cost
-        for meter in self._meters_of(job) if self.keys.is_in_use else self.pool.meters:
-            if cost:
-                meter.reserve(meter.amount_of(cost), now)
-                meter.use_credit(now)
-            else:
-                meter.reserve(1.0, now)
-        if cost:
-            job.labels.bill = Bill(self._known_budgets(job), cost)
-
-    def began(self, job: Job, now: float) -> None:
-        cost = job.labels.cost
-        for meter in self._meters_of(job) if self.keys.is_in_use else self.pool.meters:
-            if cost:
-                meter.spend(meter.amount_of(cost), now)
-                job.labels.bill.entries[meter] = meter.last_entry
-            else:
-                meter.spend(1.0, now)
-
-    def withdrawn(self, job: Job, now: float) -> None:
-        for meter in self._meters_of(job):
-            meter.refund(meter.amount_of(job.labels.cost))
-
     def bill_of(self, job: Job) -> Bill:
-        return job.labels.bill or Bill(self._known_budgets(job), {})
+        return job.labels.bill or Bill(self.known_budgets(job), {})
 
     def correct(self, bill: Bill, key: object, cost: Cost, now: float) -> None:
         """Replace the estimate on a bill with what was really used."""
@@ -108,10 +99,32 @@ class RateGate(Gate):
         own = self.keys.find(job.key, now)
         return self._pool_only if own is None else (own, self.pool)
 
-    def _known_budgets(self, job: Job) -> tuple[Budget, ...]:
+    def known_budgets(self, job: Job) -> tuple[Budget, ...]:
         """Like `budgets_of` for a job that was admitted. It calls no `per_key_rate` function."""
         own = self.keys.by_key.get(job.key)
         return self._pool_only if own is None else (own, self.pool)
 
-    def _meters_of(self, job: Job) -> list[Meter]:
-        return [meter for budget in self._known_budgets(job) for meter in budget.meters]
+
+class _OwnCharges(Listener):
+    """What differs from job to job: its bill, and the meters of its key."""
+
+    def __init__(self, rates: RateGate) -> None:
+        self._rates = rates
+
+    def admitted(self, job: Job, now: float) -> None:
+        if cost := job.labels.cost:
+            job.labels.bill = Bill(self._rates.known_budgets(job), cost)
+        for meter in self._meters_of(job):
+            meter.admitted(job, now)
+
+    def began(self, job: Job, now: float) -> None:
+        for meter in self._meters_of(job):
+            meter.began(job, now)
+
+    def withdrawn(self, job: Job, now: float) -> None:
+        for meter in self._meters_of(job):
+            meter.withdrawn(job, now)
+
+    def _meters_of(self, job: Job) -> tuple[Meter, ...]:
+        own = self._rates.keys.by_key.get(job.key)
+        return () if own is None else own.meters

@@ -38,11 +38,19 @@ class Listener:
     It is called in the middle of a step, so it must not call the driver. `now` is the pool's time.
     """
 
+    __slots__ = ()
+
     def hears(self, event: str) -> bool:
         return getattr(type(self), event) is not getattr(Listener, event)
 
     def submitted(self, job: Job, now: float) -> None:
         """The scheduler has yet to count the job."""
+
+    def admitted(self, job: Job, now: float) -> None:
+        """Every gate has agreed, and the job has its slot. `began` or `withdrawn` will follow.
+
+        A pool with no gate does not tell of this.
+        """
 
     def withdrawn(self, job: Job, now: float) -> None:
         """The job had a slot, and gives it back without its attempt having begun."""
@@ -86,6 +94,7 @@ class Events:
 
         self.is_heard = bool(listeners)  # if not, nobody needs the time either
         self.submitted = methods("submitted")
+        self.admitted = methods("admitted")
         self.withdrawn = methods("withdrawn")
         self.began = methods("began")
         self.ended = methods("ended")

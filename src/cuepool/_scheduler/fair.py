@@ -140,7 +140,7 @@ class FairOrder(Gate):
     def ask(self, job: Job, now: float) -> Wait | None:
         return None
 
-    def admit(self, job: Job, now: float) -> None:
+    def admitted(self, job: Job, now: float) -> None:
         tenant = self._tenant_of[job]
         if self._ranking is not None:
             self._ranking.discard(tenant, job)

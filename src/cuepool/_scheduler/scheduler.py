@@ -55,6 +55,7 @@ class Scheduler:
         self.is_paused = False
         self.limit = concurrency  # or 0 while paused
         self.gates: Sequence[Gate] = ()
+        self.on_admit: Sequence[Callable[[Job, float], None]] = ()  # once they have all agreed
         self.lanes: dict[Hashable, Lane] = {}
 
         self.queued = self.running = self.retrying = 0
@@ -279,8 +280,8 @@ class Scheduler:
             wait = gate.ask(job, now)
             if wait is not None:
                 return gate, wait
-        for gate in self.gates:
-            gate.admit(job, now)
+        for tell in self.on_admit:
+            tell(job, now)
         return None
 
     def _hold_back(self, job: Job, gate: Gate, wait: Wait) -> None:
