@@ -71,6 +71,9 @@ class Controller:
         self._retries_fail_since = inf  # none has succeeded since then
         self._untried_successes = 0  # of first attempts that began since
         self._lead = 0  # of successes over failed retries, since a first attempt failed
+        self._untried_loss = 0.0  # the share of recent first attempts that were refused
+        self._brownout_seen = -inf  # when that was last high
+        self._lost_in_a_row = 0  # last attempts
         self._suspects: set[Call] = set()  # retries in flight that are likely to fail too
 
     @property
@@ -124,11 +127,11 @@ class Controller:
             return max(pacing.due, self._recent[-1].began + self._latency / self._cap.at / 2)
         return pacing.due
 
-    def start(self, now: float, failures: int) -> Call:
+    def start(self, now: float, failures: int, is_last: bool) -> Call:
         """`failures` counts those of the task so far, or of its key."""
         self._in_flight += 1
         is_retry = failures > 0
-        call = Call(self._serial(), self._in_flight, now, is_retry)
+        call = Call(self._serial(), self._in_flight, now, is_retry, is_last)
         call.is_bad_item = is_retry and (
             self._untried_successes >= IN_A_ROW or (failures > 1 and self._lead >= IN_A_ROW)
         )
@@ -146,6 +149,10 @@ class Controller:
             self._background.bad_retries = -inf
         elif call.began >= self._retries_fail_since:
             self._untried_successes += 1
+        if not call.is_retry:
+            self._untried_loss -= self._untried_loss * 2 / _MEMORY
+        elif call.is_last:
+            self._lost_in_a_row = 0
         latency = max(now - call.began, _SHORTEST_CALL)
         self._note_success(call, latency)
         self._queueing.succeeded(call, latency, now)
@@ -158,6 +165,12 @@ class Controller:
 
     def refused(self, call: Call, hold: float, now: float) -> None:
         """`hold` is how long the service has stopped every call for."""
+        if not call.is_retry:
+            self._untried_loss += (1 - self._untried_loss) * 2 / _MEMORY
+        elif call.is_last:
+            self._lost_in_a_row += 1
+        if self._untried_loss > 1 / 3 and not call.is_bad_item:
+            self._brownout_seen = now
         if self.is_probing or not call.is_bad_item:
             self._note_refusal(call, hold, now)
         else:
@@ -171,6 +184,13 @@ class Controller:
         self._suspects.discard(call)
         self._queueing.drop(call)
         self._timeouts.drop(call)
+
+    def last_attempt_at(self, failures: int, due: float) -> float:
+        """In a brownout it waits for a quiet spell, but no longer than one more doubling."""
+        if self._lost_in_a_row >= IN_A_ROW:
+            return due  # waiting saves none of them
+        longest = min(self._latency * 2.0 ** min(failures + 1, _MEMORY), LONGEST_GAP)
+        return min(self._brownout_seen + 3 * max(1, self._latency), due + longest)
 
     def rest_after(self, refusals: int, now: float) -> float:
         """How long a task or a key should let others go first.
