@@ -44,8 +44,9 @@ class BackgroundLoss:
     def start(self, in_flight: int) -> None:
         if self._calls:
             self._calls += 1
+            ended = max(self._calls - in_flight, 1)  # the others may yet be refused
             # It must not rise, or the refusals of a limit would come to excuse themselves.
-            share = min(self._refused / self._calls, self._first_share)
+            share = min(self._refused / ended, self._first_share)
             excused = min(2 * share, _MOST_EXCUSED)
             # The refusals of all the calls in flight may come back together.
             if self._tokens < _BUCKET + excused * in_flight:
