@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from math import inf
+from math import inf, sqrt
 
 from .call import IN_A_ROW
 from .episodes import MARGIN, SAMPLE, Episode, proven_rate
@@ -33,7 +33,7 @@ class BackgroundLoss:
         # A limit lets retries through. If none ever gets through, it is items that are refused.
         self.bad_retries = 0.0  # or -inf, once one has
         self._term = _FIRST_TERM
-        self._refused = self._calls = self._tokens = self._first_share = 0.0
+        self._refused = self._calls = self._tokens = self._highest_share = 0.0
         self._best: list[Episode] = []  # the sample with the best goodput
 
     @property
@@ -45,8 +45,8 @@ class BackgroundLoss:
         if self._calls:
             self._calls += 1
             ended = max(self._calls - in_flight, 1)  # the others may yet be refused
-            # It must not rise, or the refusals of a limit would come to excuse themselves.
-            share = min(self._refused / ended, self._first_share)
+            # It must not rise far, or the refusals of a limit would come to excuse themselves.
+            share = min(self._refused / ended, self._highest_share)
             excused = min(2 * share, _MOST_EXCUSED)
             # The refusals of all the calls in flight may come back together.
             if self._tokens < _BUCKET + excused * in_flight:
@@ -97,7 +97,9 @@ class BackgroundLoss:
         # A slow call may be refused after an idle spell, and so come from before `first`.
         self._refused = max(last.refused - first.refused, 1)
         self._calls = self._refused + max(last.accepted - first.accepted, 0)
-        self._tokens, self._first_share = _BUCKET, self._refused / self._calls
+        self._tokens = _BUCKET
+        # So few refusals may well be fewer than usual, by two standard errors.
+        self._highest_share = (self._refused + 2 * sqrt(self._refused)) / self._calls
 
 
 def _limit_has_fallen(best: Sequence[Episode], recent: Sequence[Episode]) -> bool:
