@@ -4,6 +4,8 @@ A limit refuses nothing at a rate that it has just sustained. So if refusals are
 below the best goodput as they were there, slowing down is no cure. They are then background loss,
 and a token bucket excuses up to twice their share. A real limit may hide behind that, so the
 verdict lapses and has to be reached again, ever less often.
+
+Some items fail at any load too. Their retries show it, by failing while other calls succeed.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ from collections.abc import Sequence
 from functools import partial
 from math import inf, sqrt
 
-from .call import IN_A_ROW
+from .call import IN_A_ROW, Call
 from .episodes import MARGIN, SAMPLE, Episode, proven_rate
 
 # Refusals that have become this many times as common, or as rare, are not the same as before.
@@ -30,16 +32,45 @@ class BackgroundLoss:
     def __init__(self) -> None:
         self.excused = 0  # in a row
         self.test_rate = inf  # to be refused at this rate would settle a doubt
-        # A limit lets retries through. If none ever gets through, it is items that are refused.
-        self.bad_retries = 0.0  # or -inf, once one has
         self._term = _FIRST_TERM
         self._refused = self._calls = self._tokens = self._highest_share = 0.0
         self._best: list[Episode] = []  # the sample with the best goodput
+
+        self._retries_fail_since = inf  # none has succeeded since then
+        self._untried_successes = 0  # of first attempts that began since
+        self._lead = 0  # of successes over failed retries, since a first attempt failed
+        # A limit lets retries through. If none ever gets through, it is items that are refused.
+        self._bad_retries = 0.0  # or -inf, once one has
+
+    @property
+    def do_retries_fail(self) -> bool:
+        return self._retries_fail_since < inf
 
     @property
     def is_proven(self) -> bool:
         """Whether it has accounted for every refusal for a good while."""
         return self.excused > _BUCKET
+
+    def blames_item(self, failures: int) -> bool:
+        """Whether a task or a key that has failed so often is itself at fault."""
+        if failures > 1 and self._lead >= IN_A_ROW:
+            return True
+        return failures > 0 and self._untried_successes >= IN_A_ROW
+
+    def succeeded(self, call: Call) -> None:
+        self._lead = min(self._lead + 1, 2 * IN_A_ROW)
+        if call.is_retry:
+            self._retries_fail_since, self._untried_successes, self._bad_retries = inf, 0, -inf
+        elif call.began >= self._retries_fail_since:
+            self._untried_successes += 1
+
+    def failed(self, call: Call) -> None:
+        if call.is_retry:
+            self._retries_fail_since = min(self._retries_fail_since, call.began)
+        self._lead = max(self._lead - 1, 0) if call.is_retry else 0
+
+    def note_bad_retry(self) -> None:
+        self._bad_retries += 1
 
     def start(self, in_flight: int) -> None:
         if self._calls:
@@ -71,7 +102,7 @@ class BackgroundLoss:
         """A refusal has begun the last episode. Returns whether the cuts so far were no cure."""
         recent = [it for it in episodes if it.rounds]
         self.test_rate = inf
-        if self.bad_retries >= IN_A_ROW:
+        if self._bad_retries >= IN_A_ROW:
             self._believe(episodes[0], episodes[-1])
             return True
         if len(recent) < SAMPLE:

@@ -14,7 +14,6 @@ class Call:
         "held",
         "in_flight",
         "is_bad_item",
-        "is_last",
         "is_retry",
         "paced",
         "rate",
@@ -22,12 +21,11 @@ class Call:
         "serial",
     )
 
-    def __init__(self, serial: int, in_flight: int, began: float, is_retry: bool, is_last: bool) -> None:
+    def __init__(self, serial: int, in_flight: int, began: float, is_retry: bool) -> None:
         self.serial = serial
         self.in_flight = in_flight  # as it started, itself included
         self.began = began
         self.is_retry = is_retry  # its task or its key has just failed, so it may be at fault
-        self.is_last = is_last
         self.is_bad_item = False  # and it keeps failing while others succeed, which is no news
         self.rate = inf  # the pacing rate as it started
         self.paced = False  # it had to wait for that rate

@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from itertools import count, islice, takewhile
 from math import inf
 
+from ..gate import EPSILON
 from ..probes import LONGEST_GAP, ProbeSchedule
 from .background import BackgroundLoss
 from .call import IN_A_ROW, Call
@@ -32,7 +33,7 @@ from .timeouts import TimeoutLimit
 # Stands in for the latency until a call has succeeded.
 _FIRST_GUESS = 0.05
 # In calls: for the mean latency, the search for a cap, and trust in background loss.
-_MEMORY = 64
+MEMORY = 64
 # In latencies. A hold is a waste if the refusals came from a limit after all.
 _LONGEST_HOLD = 20
 # A clock may not move at all during a call.
@@ -53,9 +54,10 @@ class Controller:
         # What has happened so far.
         self._serial = count(1).__next__
         self._in_flight = self._successes = self._refusals = 0
-        self._latency = _FIRST_GUESS
-        self._recent: deque[Call] = deque(maxlen=2 * most + _MEMORY)
+        self.latency = _FIRST_GUESS  # the mean
+        self._recent: deque[Call] = deque(maxlen=2 * most + MEMORY)
         self._episodes: deque[Episode] = deque(maxlen=2 * SAMPLE)
+        self._suspects: set[Call] = set()  # retries in flight that are likely to fail too
         self._flaps = False  # outages come by the clock, and not when a quota is spent
 
         # The last change of course.
@@ -64,25 +66,24 @@ class Controller:
         self._held_until = -inf
         self._held = 0.0  # the seconds of all holds that were charged
 
-        # Whether it is the service that fails, or some items.
+        # The latest hold for background loss.
+        self._excused_until = -inf
+        self._idle = 0.0  # its length, if every round of calls meets one
+
+        # Whether there is an outage.
         self._last_success = 0  # its serial
         self._untried_refusals = 0  # of first attempts that started after it
         self._last_untried_refusal = 0, -inf  # the episode's rounds by then, and when
-        self._retries_fail_since = inf  # none has succeeded since then
-        self._untried_successes = 0  # of first attempts that began since
-        self._lead = 0  # of successes over failed retries, since a first attempt failed
-        self._untried_loss = 0.0  # the share of recent first attempts that were refused
-        self._brownout_seen = -inf  # when that was last high
-        self._lost_in_a_row = 0  # last attempts
-        self._suspects: set[Call] = set()  # retries in flight that are likely to fail too
 
     @property
     def limit(self) -> int:
         cap = self._cap.at or inf
+        # A queue that drains while the pool is held costs nothing.
+        unqueued = self._queueing.size * (1 + self._idle / self.latency)
         return int(
             min(
                 # Suspects that hang must leave room for calls that can be measured.
-                self._queueing.size + len(self._suspects),
+                unqueued + len(self._suspects),
                 self._timeouts.limit,
                 cap if self._pacing.progress >= 1 else cap - 1,
                 inf if self._probes else max(self._window, self._least),
@@ -103,12 +104,12 @@ class Controller:
     @property
     def is_load_blameless(self) -> bool:
         """Refusals have long come at any load, so there is no limit to look for."""
-        return self._background.excused > _MEMORY
+        return self._background.excused > MEMORY
 
     @property
     def longest_hold(self) -> float:
         """For refusals that come at any load."""
-        return _LONGEST_HOLD * self._latency
+        return _LONGEST_HOLD * self.latency
 
     @property
     def head_start(self) -> float:
@@ -124,18 +125,16 @@ class Controller:
             pacing.kept_waiting = True
         if self._in_flight + 1 == self._cap.at:
             # The call that tests a cap starts between two others, or a rate would refuse it too.
-            return max(pacing.due, self._recent[-1].began + self._latency / self._cap.at / 2)
+            return max(pacing.due, self._recent[-1].began + self.latency / self._cap.at / 2)
         return pacing.due
 
-    def start(self, now: float, failures: int, is_last: bool) -> Call:
+    def start(self, now: float, failures: int) -> Call:
         """`failures` counts those of the task so far, or of its key."""
         self._in_flight += 1
         is_retry = failures > 0
-        call = Call(self._serial(), self._in_flight, now, is_retry, is_last)
-        call.is_bad_item = is_retry and (
-            self._untried_successes >= IN_A_ROW or (failures > 1 and self._lead >= IN_A_ROW)
-        )
-        if is_retry and self._retries_fail_since < inf:
+        call = Call(self._serial(), self._in_flight, now, is_retry)
+        call.is_bad_item = self._background.blames_item(failures)
+        if is_retry and self._background.do_retries_fail:
             self._suspects.add(call)
         else:
             self._queueing.start(call)
@@ -144,15 +143,7 @@ class Controller:
         return call
 
     def succeeded(self, call: Call, now: float) -> None:
-        if call.is_retry:
-            self._retries_fail_since, self._untried_successes = inf, 0
-            self._background.bad_retries = -inf
-        elif call.began >= self._retries_fail_since:
-            self._untried_successes += 1
-        if not call.is_retry:
-            self._untried_loss -= self._untried_loss * 2 / _MEMORY
-        elif call.is_last:
-            self._lost_in_a_row = 0
+        self._background.succeeded(call)
         latency = max(now - call.began, _SHORTEST_CALL)
         self._note_success(call, latency)
         self._queueing.succeeded(call, latency, now)
@@ -165,16 +156,10 @@ class Controller:
 
     def refused(self, call: Call, hold: float, now: float) -> None:
         """`hold` is how long the service has stopped every call for."""
-        if not call.is_retry:
-            self._untried_loss += (1 - self._untried_loss) * 2 / _MEMORY
-        elif call.is_last:
-            self._lost_in_a_row += 1
-        if self._untried_loss > 1 / 3 and not call.is_bad_item:
-            self._brownout_seen = now
         if self.is_probing or not call.is_bad_item:
             self._note_refusal(call, hold, now)
         else:
-            self._background.bad_retries += 1
+            self._background.note_bad_retry()
             self._window += 1  # or such retries would fill it
         self._failed(call)
 
@@ -185,13 +170,6 @@ class Controller:
         self._queueing.drop(call)
         self._timeouts.drop(call)
 
-    def last_attempt_at(self, failures: int, due: float) -> float:
-        """In a brownout it waits for a quiet spell, but no longer than one more doubling."""
-        if self._lost_in_a_row >= IN_A_ROW:
-            return due  # waiting saves none of them
-        longest = min(self._latency * 2.0 ** min(failures + 1, _MEMORY), LONGEST_GAP)
-        return min(self._brownout_seen + 3 * max(1, self._latency), due + longest)
-
     def rest_after(self, refusals: int, now: float) -> float:
         """How long a task or a key should let others go first.
 
@@ -199,13 +177,11 @@ class Controller:
         """
         gap = 2 / self._pacing.rate
         outage = now - self._probes.since if self._probes and self.is_probing else 0
-        longest = max(1, self._latency, 4 * gap, min(outage, LONGEST_GAP))
-        return min(max(self._latency, gap) * 2.0 ** min(refusals - 1, _MEMORY), longest)
+        longest = max(1, self.latency, 4 * gap, min(outage, LONGEST_GAP))
+        return min(max(self.latency, gap) * 2.0 ** min(refusals - 1, MEMORY), longest)
 
     def _failed(self, call: Call) -> None:
-        if call.is_retry:
-            self._retries_fail_since = min(self._retries_fail_since, call.began)
-        self._lead = max(self._lead - 1, 0) if call.is_retry else 0
+        self._background.failed(call)
         self.drop(call)
 
     def _pace(self, call: Call) -> None:
@@ -222,13 +198,14 @@ class Controller:
             self._background.start(call.in_flight)
         pacing = self._pacing
         call.rate, call.paced, call.held = pacing.rate, pacing.sets_the_pace, self._held
-        pacing.start(call.began, self._latency)
+        pacing.start(call.began, self.latency)
 
     def _note_success(self, call: Call, latency: float) -> None:
         self._successes += 1
-        self._lead = min(self._lead + 1, 2 * IN_A_ROW)
-        self._latency += (latency - self._latency) / min(self._successes, _MEMORY)
+        self.latency += (latency - self.latency) / min(self._successes, MEMORY)
         self._window += SLOW_START_GAIN
+        if call.began >= self._excused_until - EPSILON:
+            self._idle = 0.0
         self._last_success = max(self._last_success, call.serial)
         if call.began >= self._episodes[-1].ended or self._successes == 1:
             self._probes, self._untried_refusals = None, 0
@@ -238,7 +215,7 @@ class Controller:
             self._window = inf
             self._slow_start(2 * max(sum(not it.refused for it in self._recent), 1) / latency)
         elif 0 < cap <= call.in_flight and call.serial > self._answered and self._cap.gives_way():
-            self._slow_start(cap / self._latency)
+            self._slow_start(cap / self.latency)
 
     def _note_refusal(self, call: Call, hold: float, now: float) -> None:
         call.refused = True
@@ -247,9 +224,7 @@ class Controller:
             later.in_flight -= 1  # the service never counted this one
             refusals -= later.refused
         if self._background.excuses(hold):
-            # A pace lets a hold stop the calls that would all have been in flight by then.
-            if (hold or self._background.is_proven) and not self._cap.at:
-                self._slow_start(inf)
+            self._excuse(hold, now)
             return
         if not call.is_retry and call.serial > self._last_success:
             self._untried_refusals += 1
@@ -266,13 +241,21 @@ class Controller:
             newly_held = max(now + hold - max(self._held_until, now), 0)
             self._held_until = max(self._held_until, now + hold)
             self._held += newly_held
-            starts_held = newly_held * min(self._pacing.rate, call.in_flight / self._latency)
+            starts_held = newly_held * min(self._pacing.rate, call.in_flight / self.latency)
             self._pacing.charge(starts_held, all_starts=self._recent[-1].serial)
+
+    def _excuse(self, hold: float, now: float) -> None:
+        if now < self._excused_until and self._background.excused > LONG_RUN:
+            self._idle = hold
+        self._excused_until = now + hold
+        # A pace lets a hold stop the calls that would all have been in flight by then.
+        if (hold or self._background.is_proven) and not self._cap.at:
+            self._slow_start(inf)
 
     def _was_idle(self, call: Call) -> bool:
         """Whether the call came later than any rest or limit of ours can account for."""
         idle = call.began - max(self._recent[-1].began, self._pacing.due, self._held_until)
-        return not self._probes and idle > 2 * self.rest_after(_MEMORY, call.began)
+        return not self._probes and idle > 2 * self.rest_after(MEMORY, call.began)
 
     def _slow_start(self, rate: float) -> None:
         last = self._recent[-1]
@@ -295,7 +278,7 @@ class Controller:
         # A rate may have held nothing back. Just after a pause, few are in flight at any rate.
         peak = max(it.in_flight for it in [call, *self._calls_before(call)])
         in_flight = self._cap.at or (inf if call.paced else 2 * peak + 2)
-        rate = min(call.rate, in_flight / self._latency)
+        rate = min(call.rate, in_flight / self.latency)
         self._episodes.append(
             Episode(call.began, accepted, refused, run, rate, call.held, rounds=1)
         )
@@ -307,7 +290,7 @@ class Controller:
 
     def _calls_before(self, call: Call) -> Iterator[Call]:
         earlier = (it for it in reversed(self._recent) if it.serial < call.serial)
-        return islice((it for it in earlier if not it.is_bad_item), _MEMORY)
+        return islice((it for it in earlier if not it.is_bad_item), MEMORY)
 
     def _respond(self, call: Call, hold: float, now: float) -> None:
         pacing, episode, cap = self._pacing, self._episodes[-1], self._cap.at
@@ -316,7 +299,7 @@ class Controller:
             self._probes = self._probes or ProbeSchedule(now, _FIRST_GUESS)
         elif self._cap.explains(call, accepted):
             pacing.slow_start(inf, now)
-        elif episode.rounds == 1 and self._background.explains(self._episodes, self._latency):
+        elif episode.rounds == 1 and self._background.explains(self._episodes, self.latency):
             self._slow_start(max(it.rate for it in self._episodes))
             self._episodes.clear()
             self._episodes.append(episode)
@@ -324,7 +307,7 @@ class Controller:
             # An outage must not wear the rate down, so only its first refusal cuts.
             if episode.rounds == 1 or cap:
                 pacing.cut(
-                    min(episode.rate, (cap or inf) / self._latency),
+                    min(episode.rate, (cap or inf) / self.latency),
                     goodput(self._episodes),
                     episode.run,
                     # With holds, to get there by cuts would take too long.
