@@ -91,11 +91,68 @@ def test_so_do_these_in_particular(trouble):
         pytest.param("items that are refused", 1723, id="their retries do not show the rate"),
         pytest.param("items in a row that are refused", 1374, id="nor fill the window"),
         pytest.param("random refusals with Retry-After", 47, id="nor does a call after a hold"),
+        pytest.param("random refusals with Retry-After", 585, id="calls in flight may yet fail"),
+        pytest.param("random refusals with Retry-After", 750, id="a first estimate may be low"),
+        pytest.param("random refusals with Retry-After", 1415, id="holds slow the latency search"),
     ],
 )
 def test_bad_luck_is_not_taken_for_a_limit(fault, seed):
     comparison = compare(draw_trouble(fault, seed))
     assert comparison.met, comparison
+
+
+@pytest.mark.loops("asyncio")
+async def test_a_service_that_queues_gets_the_calls_that_it_can_serve_during_a_hold():
+    async def seconds_with(concurrency):
+        service, rng, began = Service(Scenario("queue", 40, 0.4)), random.Random(0), now()
+
+        async def call(item):
+            if rng.random() < 0.1:
+                raise Overloaded(1)
+            await service.call(item)
+
+        await Pool(concurrency, retry=8).map(call, range(2000))
+        return now() - began
+
+    assert await seconds_with(Adaptive(200)) <= 1.5 * await seconds_with(200) + 10
+
+
+def test_brownouts_cost_it_no_more_tasks_than_a_fixed_pool():
+    brownouts = [Trouble("brownout", 0.5, 100, 3000, span=(1, 21), seed=it) for it in range(6)]
+    runs = [compare(it) for it in brownouts]
+    assert sum(it.adaptive.lost for it in runs) <= sum(it.fixed.lost for it in runs)
+
+
+async def last_attempt_in_a_brownout(*, others, **options):
+    """The instants at which a task had its last two attempts, and the last other call failed."""
+    rng, attempts, refusals = random.Random(0), [], []
+
+    async def call(item):
+        if item == 200:
+            attempts.append(now())
+            raise Overloaded
+        if now() < 30 and rng.random() < 0.5:
+            refusals.append(now())
+            raise Overloaded
+        await asyncio.sleep(0.1)
+
+    await Pool(Adaptive(20), retry=8, **options).map_settled(call, range(201 + others))
+    assert len(attempts) == 9
+    return *attempts[-2:], refusals[-1]
+
+
+@pytest.mark.loops("asyncio")
+@pytest.mark.parametrize("others", [150, 5000], ids=["the work runs out", "the brownout ends"])
+async def test_a_last_attempt_waits_until_nothing_has_been_refused_for_three_seconds(others):
+    before, last, last_refusal = await last_attempt_in_a_brownout(others=others)
+    assert before < last_refusal
+    assert last == pytest.approx(last_refusal + 3, abs=1)
+
+
+@pytest.mark.loops("asyncio")
+async def test_a_last_attempt_with_a_deadline_does_not_wait():
+    before, last, last_refusal = await last_attempt_in_a_brownout(others=5000, deadline=600)
+    assert last < min(before + 2.5, last_refusal)
 
 
 @pytest.mark.parametrize("seed", [123, 300])
