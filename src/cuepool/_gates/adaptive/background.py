@@ -17,11 +17,9 @@ from math import inf, sqrt
 from .call import IN_A_ROW, Call
 from .episodes import MARGIN, SAMPLE, Episode, proven_rate
 
-# Refusals that have become this many times as common, or as rare, are not the same as before.
+# Refusals that have become this many times as common are not the same as before.
 _SURGE = 6
 _BUCKET = 5
-# A limit that is far exceeded must be able to empty the bucket.
-_MOST_EXCUSED = 0.7
 # What each refusal that is not excused leaves of the estimate.
 _DECAY = 0.8
 # The first verdict lapses after so many refusals in a row, and each lasts `_SURGE` times the last.
@@ -78,7 +76,7 @@ class BackgroundLoss:
             ended = max(self._calls - in_flight, 1)  # the others may yet be refused
             # It must not rise far, or the refusals of a limit would come to excuse themselves.
             share = min(self._refused / ended, self._highest_share)
-            excused = min(2 * share, _MOST_EXCUSED)
+            excused = min(2 * share, MARGIN)  # a limit that is far exceeded must empty the bucket
             # The refusals of all the calls in flight may come back together.
             if self._tokens < _BUCKET + excused * in_flight:
                 self._tokens += excused
@@ -116,8 +114,6 @@ class BackgroundLoss:
             if latest.rate < sustained:
                 self.test_rate = MARGIN * sustained
             return False
-        if _cut_has_helped(best, recent):
-            return False
         self._best = []
         if _limit_has_fallen(best, recent):
             return False
@@ -139,7 +135,3 @@ def _limit_has_fallen(best: Sequence[Episode], recent: Sequence[Episode]) -> boo
     if 2 * sum(it.run * odds < 1 for it in recent[1:]) >= len(recent):
         return True
     return recent[-1].odds_since(max(best[-1], recent[0])) > odds
-
-
-def _cut_has_helped(best: Sequence[Episode], recent: Sequence[Episode]) -> bool:
-    return recent[-1].odds_since(best[0]) > _SURGE * recent[-1].odds_since(recent[-2])

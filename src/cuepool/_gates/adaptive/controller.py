@@ -36,8 +36,6 @@ _FIRST_GUESS = 0.05
 MEMORY = 64
 # In latencies. A hold is a waste if the refusals came from a limit after all.
 _LONGEST_HOLD = 20
-# A clock may not move at all during a call.
-_SHORTEST_CALL = 1e-6
 
 
 class Controller:
@@ -144,7 +142,7 @@ class Controller:
 
     def succeeded(self, call: Call, now: float) -> None:
         self._background.succeeded(call)
-        latency = max(now - call.began, _SHORTEST_CALL)
+        latency = max(now - call.began, EPSILON)  # a clock may not move at all during a call
         self._note_success(call, latency)
         self._queueing.succeeded(call, latency, now)
         self._timeouts.succeeded(call)
