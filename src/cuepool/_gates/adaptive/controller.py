@@ -76,8 +76,8 @@ class Controller:
     @property
     def limit(self) -> int:
         cap = self._cap.at or inf
-        # A queue that drains while the pool is held costs nothing.
-        unqueued = self._queueing.size * (1 + self._idle / self.latency)
+        # A queue that drains while the pool is held costs nothing. But a limit may refuse it all.
+        unqueued = self._queueing.size * (1 + min(self._idle / self.latency, SLOW_START_GAIN))
         return int(
             min(
                 # Suspects that hang must leave room for calls that can be measured.
