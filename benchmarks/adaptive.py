@@ -15,13 +15,14 @@ from tests.pacing.simulation import (
     draw,
     draw_quota,
     draw_trouble,
+    is_within_chance,
     simulate,
     simulate_quota,
 )
 
 from .harness import heading, row, verdict
 
-SEEDS = range(8000, 8040)  # the controller was not tuned on these
+SEEDS = range(10_000, 10_040)  # the controller was not tuned on these
 RATES = [(100, 0), (200, 0), (200, 10), (1000, 50)]  # nginx's, each with its burst
 TARGET = "85%, 5%, 2x"
 COLUMNS = [
@@ -85,14 +86,15 @@ def faults():
         comparisons = run_all(compare, [draw_trouble(fault, seed) for seed in SEEDS])
         ratios = [it.adaptive.seconds / it.fixed.seconds for it in comparisons]
         met = sum(it.met for it in comparisons)
-        target = verdict(f"Adaptive, {fault}", "1.5x + 10 s", met == len(SEEDS))
+        lost_fixed = sum(it.fixed.lost for it in comparisons)
+        lost = sum(it.adaptive.lost for it in comparisons)
+        all_met = met == len(SEEDS) and is_within_chance(lost, lost_fixed)
         row(
             fault,
             f"{met} of {len(SEEDS)}",
             f"{median(ratios):.2f}x, {max(ratios):.2f}x",
-            f"{sum(it.fixed.lost for it in comparisons)}, "
-            f"{sum(it.adaptive.lost for it in comparisons)}",
-            target,
+            f"{lost_fixed}, {lost}",
+            verdict(f"Adaptive, {fault}", "1.5x + 10 s", all_met),
         )
 
 

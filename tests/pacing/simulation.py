@@ -249,7 +249,11 @@ class Comparison:
     def met(self):
         fixed, adaptive = self.fixed, self.adaptive
         in_time = adaptive.seconds <= 1.5 * fixed.seconds + 10 + 5 * self.latency
-        return in_time and adaptive.lost <= fixed.lost + 3 * math.sqrt(2 * fixed.lost + 2)
+        return in_time and is_within_chance(adaptive.lost, fixed.lost)
+
+
+def is_within_chance(lost, expected):
+    return lost <= expected + 3 * math.sqrt(2 * expected + 2)
 
 
 def compare(trouble):
