@@ -17,7 +17,7 @@ from math import inf, sqrt
 from .call import IN_A_ROW, Call
 from .episodes import MARGIN, SAMPLE, Episode, proven_rate
 
-# Refusals that have become this many times as common are not the same as before.
+# Refusals that have become this many times as common, or as rare, are not the same as before.
 _SURGE = 6
 _BUCKET = 5
 # What each refusal that is not excused leaves of the estimate.
@@ -114,6 +114,8 @@ class BackgroundLoss:
             if latest.rate < sustained:
                 self.test_rate = MARGIN * sustained
             return False
+        if _cut_has_helped(best, recent):
+            return False
         self._best = []
         if _limit_has_fallen(best, recent):
             return False
@@ -135,3 +137,8 @@ def _limit_has_fallen(best: Sequence[Episode], recent: Sequence[Episode]) -> boo
     if 2 * sum(it.run * odds < 1 for it in recent[1:]) >= len(recent):
         return True
     return recent[-1].odds_since(max(best[-1], recent[0])) > odds
+
+
+def _cut_has_helped(best: Sequence[Episode], recent: Sequence[Episode]) -> bool:
+    # Calls that bunch up on their way can make a limit refuse well below its rate.
+    return recent[-1].odds_since(best[0]) > _SURGE * recent[-1].odds_since(recent[-2])
