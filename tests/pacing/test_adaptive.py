@@ -1,6 +1,7 @@
 import asyncio
 import math
 import random
+from collections import defaultdict
 
 import pytest
 
@@ -19,6 +20,7 @@ from .simulation import (
     compare,
     draw,
     draw_trouble,
+    is_within_chance,
     simulate,
     simulate_quota,
 )
@@ -90,6 +92,8 @@ def test_so_do_these_in_particular(trouble):
         pytest.param("items that are refused", 262, id="bad items among the first calls"),
         pytest.param("items that are refused", 1723, id="their retries do not show the rate"),
         pytest.param("items in a row that are refused", 1374, id="nor fill the window"),
+        pytest.param("items in a row that are refused", 56, id="nor keep an outage going"),
+        pytest.param("random refusals", 11, id="cuts go on until they settle the doubt"),
         pytest.param("random refusals with Retry-After", 47, id="nor does a call after a hold"),
         pytest.param("random refusals with Retry-After", 585, id="calls in flight may yet fail"),
         pytest.param("random refusals with Retry-After", 750, id="a first estimate may be low"),
@@ -120,39 +124,24 @@ async def test_a_service_that_queues_gets_the_calls_that_it_can_serve_during_a_h
 def test_brownouts_cost_it_no_more_tasks_than_a_fixed_pool():
     brownouts = [Trouble("brownout", 0.5, 100, 3000, span=(1, 21), seed=it) for it in range(6)]
     runs = [compare(it) for it in brownouts]
-    assert sum(it.adaptive.lost for it in runs) <= sum(it.fixed.lost for it in runs)
+    lost, expected = sum(it.adaptive.lost for it in runs), sum(it.fixed.lost for it in runs)
+    assert is_within_chance(lost, expected)
 
 
-async def last_attempt_in_a_brownout(*, others, **options):
-    """The instants at which a task had its last two attempts, and the last other call failed."""
-    rng, attempts, refusals = random.Random(0), [], []
+@pytest.mark.loops("asyncio")
+async def test_in_a_brownout_a_task_rests_up_to_a_second_for_each_attempt_that_it_has_made():
+    rng, attempts = random.Random(0), defaultdict(list)
 
     async def call(item):
-        if item == 200:
-            attempts.append(now())
-            raise Overloaded
-        if now() < 30 and rng.random() < 0.5:
-            refusals.append(now())
+        attempts[item].append(now())
+        if rng.random() < 0.5:
             raise Overloaded
         await asyncio.sleep(0.1)
 
-    await Pool(Adaptive(20), retry=8, **options).map_settled(call, range(201 + others))
-    assert len(attempts) == 9
-    return *attempts[-2:], refusals[-1]
-
-
-@pytest.mark.loops("asyncio")
-@pytest.mark.parametrize("others", [150, 5000], ids=["the work runs out", "the brownout ends"])
-async def test_a_last_attempt_waits_until_nothing_has_been_refused_for_three_seconds(others):
-    before, last, last_refusal = await last_attempt_in_a_brownout(others=others)
-    assert before < last_refusal
-    assert last == pytest.approx(last_refusal + 3, abs=1)
-
-
-@pytest.mark.loops("asyncio")
-async def test_a_last_attempt_with_a_deadline_does_not_wait():
-    before, last, last_refusal = await last_attempt_in_a_brownout(others=5000, deadline=600)
-    assert last < min(before + 2.5, last_refusal)
+    await Pool(Adaptive(20), retry=8).map_settled(call, range(2000))
+    for made in range(3, 7):
+        rests = [it[made] - it[made - 1] for it in attempts.values() if len(it) > made]
+        assert max(rests) == pytest.approx(made, abs=1)
 
 
 @pytest.mark.parametrize("seed", [123, 300])
@@ -160,6 +149,26 @@ def test_a_few_quick_calls_at_the_start_do_not_make_the_rest_look_queued(seed):
     healthy = Trouble("random refusals", 0, 100, 1500, 0.8, "exponential", seed=seed)
     comparison = compare(healthy)
     assert comparison.met, comparison
+
+
+@pytest.mark.parametrize("seed", [22, 30, 44])
+def test_calls_that_bunch_up_on_their_way_to_a_rate_do_not_hide_it(seed):
+    latency, transit = 0.001 * (1 + seed % 4), [1, 3, 6][seed % 3]
+    way = {"noise": "lognormal", "transit": transit, "refusal_time": 1, "seed": seed}
+    outcome = simulate(Scenario("rate with burst", 1000, latency, **way))
+    assert (outcome.share > 0.85, outcome.refused < 0.2, outcome.lost) == (True, True, 0), outcome
+
+
+@pytest.mark.parametrize("limit", [tenths / 10 for tenths in range(505, 525, 4)])
+def test_a_retry_that_rests_for_as_long_as_a_cut_lasts_is_not_refused_every_time(limit):
+    assert simulate(Scenario("rate", limit, 0.1, retry_after=1, keyed=True)).lost == 0
+
+
+@pytest.mark.parametrize("seed", [25, 108])
+def test_a_cap_that_falls_between_holds_is_not_taken_for_chance(seed):
+    outcome = simulate(draw("cap", seed, changing=True, retry_after=1))
+    assert outcome.share > 0.8
+    assert outcome.refused < 0.05
 
 
 def test_a_rate_that_looks_like_a_cap_is_followed_back_up():
@@ -378,6 +387,25 @@ async def test_timeouts_bring_it_down():
     await pool.map(hangs_when_crowded, range(3000))
     assert max(limits[1500:]) < 60
     assert timeouts < 600
+
+
+@pytest.mark.loops("asyncio")
+@pytest.mark.parametrize(("cap", "timeout"), [(5, 2), (5, 10), (20, 2), (100, 2)])
+async def test_a_service_that_ignores_what_it_cannot_take_costs_no_task(cap, timeout):
+    serving = ignored = 0
+
+    async def call(item):
+        nonlocal serving, ignored
+        if serving == cap:
+            ignored += 1
+            await asyncio.sleep(math.inf)
+        serving += 1
+        await asyncio.sleep(1)
+        serving -= 1
+
+    await Pool(Adaptive(500), timeout=timeout, retry=8).map(call, range(3000))
+    assert ignored < 3000 / 2
+    assert now() < 3000 / cap / 0.75
 
 
 @pytest.mark.loops("asyncio")

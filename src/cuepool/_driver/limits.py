@@ -18,7 +18,7 @@ from .._values import checks
 from .._values.overload import DEFAULT_MAX_HOLD, Overloaded
 
 if TYPE_CHECKING:
-    from .._gates.adaptive.gate import AdaptiveGate, KeyAdaptiveGate
+    from .._gates.adaptive.gate import AdaptiveGate
     from .._gates.breaker import BreakerGate
     from .._gates.deadlines import DeadlineGate, Timers
     from .._gates.holds import HoldGate
@@ -58,7 +58,7 @@ class Limits:
         self.pauses: PauseGate | None = None
         self.fair: FairOrder | None = None
         self.bounds: Bounds | None = None
-        self.key_adaptive: KeyAdaptiveGate | None = None
+        self.key_adaptive: AdaptiveGate | None = None
         self.shared: Sharing | None = None
 
     def _connect(self) -> None:
@@ -154,8 +154,12 @@ class Limits:
             from .._gates.adaptive.gate import AdaptiveGate
 
             self.adaptive = AdaptiveGate(
-                concurrency, self._need_holds(), self._resize, self._read_for_probe
+                concurrency,
+                self._need_holds(),
+                set_limit=lambda job, limit: self._resize(limit),
+                on_probe=self._read_for_probe,
             )
+            self._resize(self.adaptive.limit_of(None))
         else:
             self.adaptive = None
             self._resize(concurrency)
@@ -205,9 +209,11 @@ class Limits:
         if isinstance(per_key, int) or callable(per_key):
             limit = per_key
         else:
-            from .._gates.adaptive.gate import KeyAdaptiveGate
+            from .._gates.adaptive.gate import AdaptiveGate
 
-            gate = KeyAdaptiveGate(per_key, self._need_holds(), self._scheduler.lanes)
+            gate = AdaptiveGate(
+                per_key, self._need_holds(), _set_key_limit, busy_keys=self._scheduler.lanes
+            )
             limit = gate.limit_of
         limits = [limit_of(limit, lane.key) for lane in lanes]
         self.per_key, self.key_limit = per_key, limit
@@ -306,6 +312,11 @@ class Limits:
             self.holds.rest()
         if self.shared is not None:
             self.shared.rest()
+
+
+def _set_key_limit(job: Job, limit: int) -> None:
+    if job.lane is not None:
+        job.lane.limit = limit
 
 
 def limit_of(per_key: int | Callable[[Any], int], key: Hashable) -> int:

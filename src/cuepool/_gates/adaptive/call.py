@@ -4,29 +4,28 @@ from __future__ import annotations
 
 from math import inf
 
-# So many first attempts in a row show how the service is, whatever becomes of the retries.
-IN_A_ROW = 5
-
 
 class Call:
     __slots__ = (
         "began",
+        "failures",
         "held",
         "in_flight",
         "is_bad_item",
-        "is_retry",
+        "is_suspect",
         "paced",
         "rate",
         "refused",
         "serial",
     )
 
-    def __init__(self, serial: int, in_flight: int, began: float, is_retry: bool) -> None:
+    def __init__(self, serial: int, in_flight: int, began: float, failures: int) -> None:
         self.serial = serial
         self.in_flight = in_flight  # as it started, itself included
         self.began = began
-        self.is_retry = is_retry  # its task or its key has just failed, so it may be at fault
-        self.is_bad_item = False  # and it keeps failing while others succeed, which is no news
+        self.failures = failures  # of its task so far, or of its key
+        self.is_suspect = False  # the item may be at fault
+        self.is_bad_item = False  # it is: it keeps failing while others succeed
         self.rate = inf  # the pacing rate as it started
         self.paced = False  # it had to wait for that rate
         self.held = 0.0  # the seconds of all holds before it

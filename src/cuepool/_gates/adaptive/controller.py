@@ -22,8 +22,8 @@ from math import inf
 
 from ..gate import EPSILON
 from ..probes import LONGEST_GAP, ProbeSchedule
-from .background import BackgroundLoss
-from .call import IN_A_ROW, Call
+from .background import IN_A_ROW, BackgroundLoss
+from .call import Call
 from .cap import Cap
 from .episodes import LONG_RUN, MARGIN, SAMPLE, Episode, goodput
 from .latency import SLOW_START_GAIN, LatencyLimit
@@ -32,8 +32,10 @@ from .timeouts import TimeoutLimit
 
 # Stands in for the latency until a call has succeeded.
 _FIRST_GUESS = 0.05
-# In calls: for the mean latency, the search for a cap, and trust in background loss.
-MEMORY = 64
+# A clock may not move at all during a call.
+_SHORTEST_CALL = 1e-6
+# In calls: for the mean latency, and the search for a cap.
+_MEMORY = 64
 # In latencies. A hold is a waste if the refusals came from a limit after all.
 _LONGEST_HOLD = 20
 
@@ -53,9 +55,8 @@ class Controller:
         self._serial = count(1).__next__
         self._in_flight = self._successes = self._refusals = 0
         self.latency = _FIRST_GUESS  # the mean
-        self._recent: deque[Call] = deque(maxlen=2 * most + MEMORY)
+        self._recent: deque[Call] = deque(maxlen=2 * most + _MEMORY)
         self._episodes: deque[Episode] = deque(maxlen=2 * SAMPLE)
-        self._suspects: set[Call] = set()  # retries in flight that are likely to fail too
         self._flaps = False  # outages come by the clock, and not when a quota is spent
 
         # The last change of course.
@@ -69,8 +70,6 @@ class Controller:
         self._idle = 0.0  # its length, if every round of calls meets one
 
         # Whether there is an outage.
-        self._last_success = 0  # its serial
-        self._untried_refusals = 0  # of first attempts that started after it
         self._last_untried_refusal = 0, -inf  # the episode's rounds by then, and when
 
     @property
@@ -80,8 +79,8 @@ class Controller:
         unqueued = self._queueing.size * (1 + min(self._idle / self.latency, SLOW_START_GAIN))
         return int(
             min(
-                # Suspects that hang must leave room for calls that can be measured.
-                unqueued + len(self._suspects),
+                # Retries that hang must leave room for calls that can be measured.
+                unqueued + len(self._timeouts.likely_to_hang),
                 self._timeouts.limit,
                 cap if self._pacing.progress >= 1 else cap - 1,
                 inf if self._probes else max(self._window, self._least),
@@ -96,18 +95,14 @@ class Controller:
         rounds, began = self._last_untried_refusal
         # A quota may take a minute to come back.
         return self._episodes[-1].rounds - rounds < 2 * IN_A_ROW or (
-            self._untried_refusals >= IN_A_ROW and self._recent[-1].began - began < LONGEST_GAP
+            self._background.untried_failures >= IN_A_ROW
+            and self._recent[-1].began - began < LONGEST_GAP
         )
 
     @property
-    def is_load_blameless(self) -> bool:
-        """Refusals have long come at any load, so there is no limit to look for."""
-        return self._background.excused > MEMORY
-
-    @property
     def longest_hold(self) -> float:
-        """For refusals that come at any load."""
-        return _LONGEST_HOLD * self.latency
+        """For a refusal that names no wait. It is 0 while there may be a limit to look for."""
+        return _LONGEST_HOLD * self.latency if self._background.is_proven else 0.0
 
     @property
     def head_start(self) -> float:
@@ -129,23 +124,19 @@ class Controller:
     def start(self, now: float, failures: int) -> Call:
         """`failures` counts those of the task so far, or of its key."""
         self._in_flight += 1
-        is_retry = failures > 0
-        call = Call(self._serial(), self._in_flight, now, is_retry)
-        call.is_bad_item = self._background.blames_item(failures)
-        if is_retry and self._background.do_retries_fail:
-            self._suspects.add(call)
-        else:
-            self._queueing.start(call)
+        call = Call(self._serial(), self._in_flight, now, failures)
+        self._background.start(call)
         self._timeouts.start(call)
+        if call not in self._timeouts.likely_to_hang:
+            self._queueing.start(call)
         self._pace(call)
         return call
 
     def succeeded(self, call: Call, now: float) -> None:
         self._background.succeeded(call)
-        latency = max(now - call.began, EPSILON)  # a clock may not move at all during a call
+        latency = max(now - call.began, _SHORTEST_CALL)
         self._note_success(call, latency)
         self._queueing.succeeded(call, latency, now)
-        self._timeouts.succeeded(call)
         self.drop(call)
 
     def timed_out(self, call: Call, now: float) -> None:
@@ -157,14 +148,12 @@ class Controller:
         if self.is_probing or not call.is_bad_item:
             self._note_refusal(call, hold, now)
         else:
-            self._background.note_bad_retry()
             self._window += 1  # or such retries would fill it
         self._failed(call)
 
     def drop(self, call: Call) -> None:
         """The call has ended, and says nothing more of the load."""
         self._in_flight -= 1
-        self._suspects.discard(call)
         self._queueing.drop(call)
         self._timeouts.drop(call)
 
@@ -176,7 +165,7 @@ class Controller:
         gap = 2 / self._pacing.rate
         outage = now - self._probes.since if self._probes and self.is_probing else 0
         longest = max(1, self.latency, 4 * gap, min(outage, LONGEST_GAP))
-        return min(max(self.latency, gap) * 2.0 ** min(refusals - 1, MEMORY), longest)
+        return min(max(self.latency, gap) * 2.0 ** min(refusals - 1, _MEMORY), longest)
 
     def _failed(self, call: Call) -> None:
         self._background.failed(call)
@@ -192,22 +181,18 @@ class Controller:
         self._window = max(self._window, call.in_flight)
         if self._probes:
             self._probes.sent(call.began)
-        if not call.is_bad_item:
-            self._background.start(call.in_flight)
         pacing = self._pacing
         call.rate, call.paced, call.held = pacing.rate, pacing.sets_the_pace, self._held
         pacing.start(call.began, self.latency)
 
     def _note_success(self, call: Call, latency: float) -> None:
         self._successes += 1
-        self.latency += (latency - self.latency) / min(self._successes, MEMORY)
+        self.latency += (latency - self.latency) / min(self._successes, _MEMORY)
         self._window += SLOW_START_GAIN
         if call.began >= self._excused_until - EPSILON:
             self._idle = 0.0
-        self._last_success = max(self._last_success, call.serial)
         if call.began >= self._episodes[-1].ended or self._successes == 1:
-            self._probes, self._untried_refusals = None, 0
-            self._last_untried_refusal = 0, -inf
+            self._probes, self._last_untried_refusal = None, (0, -inf)
         cap = self._cap.at
         if self._successes == 1:
             self._window = inf
@@ -224,8 +209,7 @@ class Controller:
         if self._background.excuses(hold):
             self._excuse(hold, now)
             return
-        if not call.is_retry and call.serial > self._last_success:
-            self._untried_refusals += 1
+        if not call.failures:
             self._last_untried_refusal = self._episodes[-1].rounds, call.began
         if call.serial > self._answered:
             if not hold:  # which stops every start anyway
@@ -240,10 +224,10 @@ class Controller:
             self._held_until = max(self._held_until, now + hold)
             self._held += newly_held
             starts_held = newly_held * min(self._pacing.rate, call.in_flight / self.latency)
-            self._pacing.charge(starts_held, all_starts=self._recent[-1].serial)
+            self._pacing.charge(starts_held, call.failures)
 
     def _excuse(self, hold: float, now: float) -> None:
-        if now < self._excused_until and self._background.excused > LONG_RUN:
+        if now < self._excused_until and self._background.is_proven:
             self._idle = hold
         self._excused_until = now + hold
         # A pace lets a hold stop the calls that would all have been in flight by then.
@@ -253,7 +237,7 @@ class Controller:
     def _was_idle(self, call: Call) -> bool:
         """Whether the call came later than any rest or limit of ours can account for."""
         idle = call.began - max(self._recent[-1].began, self._pacing.due, self._held_until)
-        return not self._probes and idle > 2 * self.rest_after(MEMORY, call.began)
+        return not self._probes and idle > 2 * self.rest_after(_MEMORY, call.began)
 
     def _slow_start(self, rate: float) -> None:
         last = self._recent[-1]
@@ -288,7 +272,7 @@ class Controller:
 
     def _calls_before(self, call: Call) -> Iterator[Call]:
         earlier = (it for it in reversed(self._recent) if it.serial < call.serial)
-        return islice((it for it in earlier if not it.is_bad_item), MEMORY)
+        return islice((it for it in earlier if not it.is_bad_item), _MEMORY)
 
     def _respond(self, call: Call, hold: float, now: float) -> None:
         pacing, episode, cap = self._pacing, self._episodes[-1], self._cap.at
@@ -297,20 +281,19 @@ class Controller:
             self._probes = self._probes or ProbeSchedule(now, _FIRST_GUESS)
         elif self._cap.explains(call, accepted):
             pacing.slow_start(inf, now)
-        elif episode.rounds == 1 and self._background.explains(self._episodes, self.latency):
+        elif (
+            episode.rounds == 1
+            and not cap
+            and self._background.explains(self._episodes, self.latency)
+        ):
             self._slow_start(max(it.rate for it in self._episodes))
             self._episodes.clear()
             self._episodes.append(episode)
         else:
             # An outage must not wear the rate down, so only its first refusal cuts.
             if episode.rounds == 1 or cap:
-                pacing.cut(
-                    min(episode.rate, (cap or inf) / self.latency),
-                    goodput(self._episodes),
-                    episode.run,
-                    # With holds, to get there by cuts would take too long.
-                    self._background.test_rate if hold else inf,
-                )
+                refused_rate = min(episode.rate, (cap or inf) / self.latency)
+                pacing.cut(refused_rate, goodput(self._episodes), episode.run)
             if episode.is_outage and self._probes is None:
                 self._probes = ProbeSchedule(now, max(2 / pacing.rate, now - call.began))
             # The service might have done more during a hold, so then goodput says too little.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import inf
+from math import inf, sqrt
 from typing import NamedTuple
 
 from ..gate import EPSILON
@@ -55,7 +55,7 @@ def proven_rate(sample: Sequence[Episode], burst: int, latency: float) -> float:
     first, last = sample[0], sample[-1]
     accepted, span = last.accepted - first.accepted, last.ended - first.ended
     # A cap allows any rate for less than a latency.
-    rate, held = (accepted - 1) / max(span, latency), last.held - first.held
+    rate, held = (accepted - sqrt(max(accepted, 0))) / max(span, latency), last.held - first.held
     if not held:
         return rate
     return max(rate, (accepted - burst * (len(sample) - 1)) / max(span - held, EPSILON))

@@ -20,9 +20,8 @@ _QUEUED = 1.2
 SLOW_START_GAIN = 3
 # up to this many times the calls in flight that were last seen to be clear.
 _SLOW_START_LEAD = 16
-# After that, each clear reading in a row takes the next step, and each doubtful one creeps.
-_STEPS = (1.15, 1.15, 1.3, 1.6, 2.0)
-_CREEP = 1.05
+# After that it grows by this factor, and by a power of it for clear readings in a row.
+_GROWTH = 1.15
 # A shallow drain cannot show that what passes for unloaded has a queue in it, so the first goes
 # deeper.
 _SHALLOW, _DEEP = 0.9, 0.7
@@ -32,7 +31,6 @@ class LatencyLimit:
     def __init__(self, least: int, most: int) -> None:
         self._least, self._most = least, most
         self.size = min(max(FIRST_SIZE, least), most)
-        self._unrounded = float(self.size)
         self._slow_start = (1.0 + SLOW_START_GAIN) * self.size  # its bound; 0 once it is over
         self._peak = self._step = 0
         self._may_hide_queue = True  # no deep drain has tested the unloaded latency
@@ -55,7 +53,6 @@ class LatencyLimit:
             self.size = max(min(self.size + SLOW_START_GAIN, most), self.size)
         elif not self._unloaded.allows(latency / 2):
             self.size = max(self.size - 1, ceil(self._cohort.least_in_flight), self._least)
-        self._unrounded = self.size
 
     def drop(self, call: Call) -> None:
         self._cohort.pending.discard(call)
@@ -89,7 +86,7 @@ class LatencyLimit:
             self._resize(self.size)
         else:
             self._step = self._slow_start = 0
-            self._resize(self._unrounded * _CREEP)
+            self._resize(self.size)
 
     def _judge_drain(self, reading: Reading, unloaded: Reading, queued: Reading) -> None:
         slowdown, error = reading.over(unloaded)
@@ -118,16 +115,16 @@ class LatencyLimit:
         if slowdown - 3 * error < _CLEAR:
             self._slow_start = self._slow_start_at_alarm
         self._step, unqueued = 1, alarm.in_flight / max(slowdown - error, 1)
-        self._resize(max(unqueued * _STEPS[0], self.size + 1))
+        self._resize(max(unqueued * _GROWTH, self.size + 1))
 
     def _grow(self, in_flight: float, unloaded: Reading) -> None:
         if self._slow_start:
             # The noisier the latency, the longer a queue takes to show.
-            lead = _SLOW_START_LEAD / (1 + 6 * unloaded.noise)
+            lead = _SLOW_START_LEAD / (1 + 3 * unloaded.noise)
             self._slow_start = max(self._slow_start, in_flight * lead)
             self._resize(self.size)
         else:
-            growth, self._step = _STEPS[self._step], min(self._step + 1, len(_STEPS) - 1)
+            growth, self._step = _GROWTH ** max(self._step, 1), min(self._step + 1, 5)
             self._resize(max(self.size * growth, self.size + 1))
 
     def _drain(self, queued: Reading, share: float) -> None:
@@ -136,8 +133,7 @@ class LatencyLimit:
         self._resize(min(int(queued.in_flight * share + 0.25), self.size - 1))
 
     def _resize(self, size: float) -> None:
-        self._unrounded = min(max(size, self._least), self._most)
-        self.size = round(self._unrounded)
+        self.size = round(min(max(size, self._least), self._most))
         # Only calls that nearly fill the window test it, so one that is not in use stays as it is.
         least_in_flight, affordable = (0.4, 0.6) if self._slow_start else (0.8, 4)
         calls = cohort_size(self._unloaded, free=self.size / 3, affordable=self.size * affordable)

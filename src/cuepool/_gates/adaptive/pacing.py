@@ -10,15 +10,11 @@ from .episodes import LONG_RUN
 _CUT = 0.94
 _SLOWEST = 1 / 60
 # The rate is back where it was after this many starts for each refusal that it cost,
-_STARTS_PER_REFUSAL = 40
+_STARTS_PER_REFUSAL = 50
 # and this many seconds for each second of hold.
 _SECONDS_PER_HOLD = 18
 # The way back is at least this share of the last one.
 _REMEMBERED = 0.75
-# A young job has seen little, so a refusal costs it at most this share of its starts so far.
-_TRUSTED = 0.3
-# A refusal at this many times the last refused rate has nothing to do with that one.
-_NEW_HEIGHT = 1.5
 # A refusal this early in the way back shows that the cut was not enough.
 _RELAPSE = 0.4
 # The most that one start adds: a share of the rate, and starts per latency.
@@ -42,10 +38,9 @@ class Pacing:
         self._depth = -log(_CUT)  # how far the logarithm of the rate climbs in the recovery
         self._starts = 0  # since the last cut
         self._recovery = 0.0  # how many starts undo that cut, or 0 in slow start
-        self._cost = 0.0  # of the refusals since that cut, in starts
+        self._cost = self._delay = 0.0  # in starts: of the refusals since, and of their holds
         self._shortest_recovery = 0.0
         self._longest_recovery = self._trial = inf
-        self._refused_rate = 0.0
 
     @property
     def progress(self) -> float:
@@ -69,31 +64,34 @@ class Pacing:
         self._starts += 1
 
     def _slope(self) -> float:
-        """The logarithm of the rate follows a parabola, and a steeper one once it is back."""
+        """The logarithm of the rate follows a line, and a parabola once it is back."""
         recovery = self._recovery
         if not recovery:
             return inf
         overdue = max(self._starts - recovery, 0) / min(recovery, _STARTS_PER_REFUSAL)
-        return 2 * (self._depth * min(self.progress, 1) - log(_CUT) * overdue) / recovery
+        # A hold puts off the next test of a higher rate, but is no reason to drag that test out.
+        climb = min(recovery, self._cost) if self._delay else recovery
+        return self._depth / recovery - 2 * log(_CUT) * overdue / climb
 
-    def cut(self, refused_rate: float, goodput: float, run: int, most: float) -> None:
-        """Go below a rate that was refused: twice as far with each relapse, down to half."""
-        self.relapses = self.relapses + 1 if self.progress < _RELAPSE else 0
-        share = max(_CUT ** (2 ** min(self.relapses, 4)), 1 / 2)
-        share = max(share, min(goodput / refused_rate, 1) * _CUT)
+    def cut(self, refused_rate: float, goodput: float, run: int) -> None:
+        """Go below a rate that was refused after `run` calls: further with each relapse."""
+        is_relapse = self._recovery and run < max(_RELAPSE * self._recovery, LONG_RUN)
+        self.relapses = self.relapses + 1 if is_relapse else 0
+        if 0 < self._delay <= run:
+            share = _CUT ** (1 / 3)  # tests that cost a hold are rare, so stay near the limit
+        else:
+            got_through = min(goodput / refused_rate, 1) * _CUT ** (1 + self.relapses)
+            share = max(_CUT ** (2 ** min(self.relapses, 4)), 1 / 2, got_through)
         # The limit is likely to be half way between a deep cut and what was refused.
-        self._depth = -log(min(sqrt(share), _CUT))
-        self.rate = max(min(self.rate, refused_rate * share, most * _CUT), _SLOWEST)
-        # One refusal at a new height may be chance, so it takes a second to be believed.
-        is_new = refused_rate > _NEW_HEIGHT * self._refused_rate
-        self._trial = _trial_after(run) if is_new else inf
-        self._refused_rate = refused_rate if refused_rate < inf else 0
+        self._depth = -log(share if share >= _CUT else min(sqrt(share), _CUT))
+        self.rate = max(min(self.rate, refused_rate * share), _SLOWEST)
+        self._trial = inf if self.relapses else _trial_after(run)
         if not self.relapses:
             # This refusal may have been cheap by luck, as at the very end of a quota's minute.
             self._shortest_recovery = _REMEMBERED * self._recovery
             # A rate that was fallen to is trusted more each time that it holds.
             self._longest_recovery *= 2
-        self._recovery = self._cost = 0
+        self._recovery = self._cost = self._delay = 0
 
     def fall_to(self, rate: float, run: int) -> None:
         """Go straight to a measured rate. That may be a fluke, so it is soon put to the test."""
@@ -103,20 +101,19 @@ class Pacing:
     def restart(self, last_start: float) -> None:
         self.due, self.kept_waiting, self._starts = last_start + 1 / self.rate, False, 0
 
-    def charge(self, starts_held: float, all_starts: int) -> None:
+    def charge(self, starts_held: float, failures: int) -> None:
         """Slow the way back, in proportion to what a refusal has cost."""
-        # The deeper the cut, the more is lost by staying there, so the sooner a hold pays.
-        patience = _SECONDS_PER_HOLD * sqrt(-log(_CUT) / self._depth)
-        young = inf if starts_held else max(_TRUSTED * all_starts, _trial_after(0))
-        self._cost += min(_STARTS_PER_REFUSAL, young) + patience * starts_held
+        # Or a task that rests for just as long would be the one to test the rate every time.
+        self._cost += _STARTS_PER_REFUSAL + 2 * failures
+        self._delay += _SECONDS_PER_HOLD * starts_held
         if starts_held:
             self._shortest_recovery = 0  # the service has named the cost itself
-        recovery = max(self._cost, self._shortest_recovery)
+        recovery = max(self._cost + self._delay, self._shortest_recovery)
         self._recovery = min(recovery, self._longest_recovery, self._trial)
 
     def slow_start(self, rate: float, last_start: float) -> None:
         """Grow from `rate` as fast as is safe, since nothing is known to be in the way."""
         self.rate, self.relapses = rate, 0
-        self._recovery = self._cost = self._shortest_recovery = self._refused_rate = 0
+        self._recovery = self._cost = self._delay = self._shortest_recovery = 0
         self._longest_recovery = self._trial = inf
         self.restart(last_start)

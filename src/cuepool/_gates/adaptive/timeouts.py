@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from math import ceil, inf
 
-from .call import IN_A_ROW, Call
-from .episodes import MARGIN
+from .call import Call
 
 # Timeouts for each other call.
 _TOLERATED = 0.1
@@ -23,11 +22,9 @@ class TimeoutLimit:
     def __init__(self, least: int, most: int) -> None:
         self._least, self._most = least, most
         self.limit = most
+        self.likely_to_hang: set[Call] = set()  # the suspects in flight, once any call has hung
         self._tolerated = _TOLERATED
         self._timeout = 0.0
-        # Retries may be of items that always hang, so they count only once there is cause.
-        self._counts_retries = False
-        self._last_success = self._in_a_row = 0
         self._since = -inf  # the count is of calls that began after this
         self._timeouts = self._calls = 0
         self._peak = 0  # in flight, which another limit may have kept under this one
@@ -35,7 +32,9 @@ class TimeoutLimit:
         self._before_cut: tuple[float, int] | None = None  # the odds, and the limit
 
     def start(self, call: Call) -> None:
-        if call.is_bad_item or (call.is_retry and not self._counts_retries):
+        if call.is_suspect:
+            if self._timeout:
+                self.likely_to_hang.add(call)
             return
         self._ranks[call] = self._calls = self._calls + 1
         self._peak = max(self._peak, call.in_flight)
@@ -48,33 +47,29 @@ class TimeoutLimit:
             self._before_cut = None
             self._move_to(self.limit * _GROWTH, call.began)
 
-    def succeeded(self, call: Call) -> None:
-        self._counts_retries |= call.is_retry
-        self._last_success, self._in_a_row = max(self._last_success, call.serial), 0
-
     def drop(self, call: Call) -> None:
         self._ranks.pop(call, None)
+        self.likely_to_hang.discard(call)
 
     def timed_out(self, call: Call, now: float) -> None:
         self._timeout = now - call.began
-        self._in_a_row += not call.is_retry and call.serial > self._last_success
-        self._counts_retries |= self._in_a_row >= IN_A_ROW
         rank = self._ranks.pop(call, 0)
         self._timeouts += rank > 0
         if self._timeouts < _SAMPLE:
             return
         odds = self._timeouts / (rank - self._timeouts) if rank > self._timeouts else inf
         before, self._before_cut = self._before_cut, None
-        if before is not None and before[0] / 2 < odds < 2:
-            self._tolerated = 3 * odds
-            self._move_to(before[1], now)
-        elif odds <= self._tolerated:
-            self._tolerated = max(min(self._tolerated, 3 * odds), _TOLERATED)
+        if before is not None:
+            if before[0] / 2 < odds < 1:
+                self._tolerated = 2.5 * odds
+                self._move_to(before[1], now)
+                return
+            self._tolerated = _TOLERATED
+        if odds <= self._tolerated:
             self._move_to(self.limit * _GROWTH, now)
         else:
             self._before_cut = odds, before[1] if before else self.limit
-            share = MARGIN if odds < 3 * _TOLERATED else 1 / 2
-            self._move_to(int(min(self._peak, self.limit) * share), now)
+            self._move_to(int(min(self._peak, self.limit) * max(1 - odds, 1 / 2)), now)
 
     def _move_to(self, limit: float, now: float) -> None:
         self.limit = min(max(ceil(limit), self._least), self._most)
