@@ -70,22 +70,25 @@ class Pacing:
             return inf
         overdue = max(self._starts - recovery, 0) / min(recovery, _STARTS_PER_REFUSAL)
         # A hold puts off the next test of a higher rate, but is no reason to drag that test out.
-        climb = min(recovery, self._cost) if self._delay else recovery
+        climb = min(recovery, self._cost / 2) if self._delay else recovery
         return self._depth / recovery - 2 * log(_CUT) * overdue / climb
 
     def cut(self, refused_rate: float, goodput: float, run: int) -> None:
         """Go below a rate that was refused after `run` calls: further with each relapse."""
         is_relapse = self._recovery and run < max(_RELAPSE * self._recovery, LONG_RUN)
         self.relapses = self.relapses + 1 if is_relapse else 0
-        if 0 < self._delay <= run:
-            share = _CUT ** (1 / 3)  # tests that cost a hold are rare, so stay near the limit
-        else:
-            got_through = min(goodput / refused_rate, 1) * _CUT ** (1 + self.relapses)
-            share = max(_CUT ** (2 ** min(self.relapses, 4)), 1 / 2, got_through)
+        # After a hold, goodput understates the limit and each test of it is dear.
+        was_held = self._delay > 0
+        got_through = min(goodput / refused_rate, 1) * _CUT ** (
+            1 if was_held else 1 + self.relapses
+        )
+        share = max(_CUT ** (2 ** min(self.relapses, 4)), 1 / 2, got_through)
+        if was_held and run >= self._delay:
+            share = _CUT ** (1 / 3)  # it lasted all that while, so the limit is near
         # The limit is likely to be half way between a deep cut and what was refused.
-        self._depth = -log(share if share >= _CUT else min(sqrt(share), _CUT))
+        self._depth = -log(share if was_held else min(sqrt(share), _CUT))
         self.rate = max(min(self.rate, refused_rate * share), _SLOWEST)
-        self._trial = inf if self.relapses else _trial_after(run)
+        self._trial = inf if self.relapses else _trial_after(run) * (2 if was_held else 1)
         if not self.relapses:
             # This refusal may have been cheap by luck, as at the very end of a quota's minute.
             self._shortest_recovery = _REMEMBERED * self._recovery
