@@ -20,7 +20,6 @@ from .simulation import (
     compare,
     draw,
     draw_trouble,
-    is_within_chance,
     simulate,
     simulate_quota,
 )
@@ -124,8 +123,7 @@ async def test_a_service_that_queues_gets_the_calls_that_it_can_serve_during_a_h
 def test_brownouts_cost_it_no_more_tasks_than_a_fixed_pool():
     brownouts = [Trouble("brownout", 0.5, 100, 3000, span=(1, 21), seed=it) for it in range(6)]
     runs = [compare(it) for it in brownouts]
-    lost, expected = sum(it.adaptive.lost for it in runs), sum(it.fixed.lost for it in runs)
-    assert is_within_chance(lost, expected)
+    assert sum(it.adaptive.lost for it in runs) <= sum(it.fixed.lost for it in runs)
 
 
 @pytest.mark.loops("asyncio")

@@ -208,7 +208,7 @@ async def test_a_hold_stops_every_pool_until_one_lifts_it(shared, key):
     async with waiting(other, "hold", key=key):
         stats = other.stats()
         # Clocks are matched to within a round trip, which counts as part of the hold.
-        assert (stats.keys[0] if key else stats).held_for == pytest.approx(60, abs=5)
+        assert 55 < (stats.keys[0] if key else stats).held_for < 61
         other.clear_holds()
 
 
