@@ -18,12 +18,33 @@ _Path: TypeAlias = str | Callable[[Any], object]
 
 # A larger body is a page or a download, and not worth decoding on the event loop.
 _LARGEST_BODY = 65_536
+_WRITES = frozenset({"POST", "PATCH"})
+# In httpx and requests, in aiohttp, and in urllib3
+_METHOD = ("response.request.method", "response.method", "response._original_response._method")
+_EARLIER_METHODS = (
+    "response.history.*.request.method",
+    "response.history.*.method",
+    "response.retries.history.*.method",
+)
 
 
 class Response(NamedTuple):
     status: int  # what the service meant, where a code or message says more than the one it sent
     headers: Mapping[str, str]  # names in lower case, and repeated values joined
     retry_delay: str  # from Google's RetryInfo, or empty
+    follows_a_write: bool  # a POST or PATCH was answered with a redirect to this GET
+
+
+class FailedResponse(Exception):
+    """Stands for a response that a task returned, where the pool needs an error."""
+
+    def __init__(self, response: Any) -> None:
+        super().__init__(response)
+        self.response = response
+
+    def __str__(self) -> str:
+        # The URL and the body may hold secrets.
+        return f"the task returned a response with status {status_of(self.response)}"
 
 
 @dataclass(frozen=True)
@@ -38,6 +59,8 @@ class _Client:
     cause: tuple[_Path, ...] = ()
     statuses: Mapping[str, int] = field(default_factory=dict)  # of what `code` finds
     connection_errors: tuple[str, ...] = ()  # a timeout, or a lost or refused connection
+    connect_errors: tuple[str, ...] = ()  # those that come before the request is sent
+    side_effects: bool = False  # whether any call may do its work twice if it is repeated
     setup_errors: tuple[str, ...] = ()  # what may hide behind one, and would only happen again
 
 
@@ -51,14 +74,15 @@ def _status_in_message(error: Exception) -> int | None:
 _USUAL = _Client(
     status=("response.status_code", "response.status", "status_code", "status"),
     headers=("response.headers.items()", "headers.items()"),
-    # `_content` is what has been read already. In requests, `content` would read the socket.
-    body=("body", "response._content"),
+    # These hold what has been read already. The public attributes would read the socket.
+    body=("body", "response._content", "response._body"),
     cause=("__cause__",),
 )
 
 _HTTPX = _Client(
     cause=("args.*",),
     connection_errors=("TimeoutException", "NetworkError", "RemoteProtocolError", "ProxyError"),
+    connect_errors=("ConnectError", "ConnectTimeout"),
     setup_errors=("UnsupportedProtocol", "InvalidURL", "LocalProtocolError"),
 )
 
@@ -66,6 +90,7 @@ _HTTPX = _Client(
 _CLIENTS = {
     "aiohttp": _Client(
         connection_errors=("ClientConnectionError", "ClientPayloadError"),
+        connect_errors=("ClientConnectorError", "ConnectionTimeoutError"),
         setup_errors=("InvalidURL", "NonHttpUrlClientError", "ServerFingerprintMismatch"),
     ),
     "anthropic": _Client(connection_errors=("APIConnectionError",)),
@@ -86,6 +111,7 @@ _CLIENTS = {
             "ResponseStreamingError",
             "IncompleteReadError",
         ),
+        connect_errors=("EndpointConnectionError", "ConnectTimeoutError"),
     ),
     "github": _Client(body=("data",)),
     "google.api_core": _Client(
@@ -113,6 +139,7 @@ _CLIENTS = {
     "requests": _Client(
         cause=("args.*",),
         connection_errors=("ConnectionError", "Timeout", "ChunkedEncodingError"),
+        connect_errors=("ConnectTimeout",),
         setup_errors=("InvalidURL", "InvalidSchema", "MissingSchema", "InvalidHeader"),
     ),
     "slack_sdk": _Client(code=("response.data.error",), statuses=codes.SLACK),
@@ -121,18 +148,24 @@ _CLIENTS = {
         code=("json_body.error.code", "json_body.error.type"),
         statuses=codes.STRIPE,
         connection_errors=("APIConnectionError",),
+        side_effects=True,  # it makes a new idempotency key for each call
     ),
-    "urllib": _Client(cause=("reason",)),
+    # urllib wraps only what goes wrong until the request has been sent.
+    "urllib": _Client(cause=("reason",), connect_errors=("URLError",)),
     "urllib3": _Client(
         status=(_status_in_message,),
         cause=("reason", "args.*"),
         connection_errors=("TimeoutError", "ProtocolError", "ProxyError", "SSLError"),
+        connect_errors=("ConnectTimeoutError",),  # also the base of its other errors in connecting
         setup_errors=("LocationValueError", "CertificateError"),
     ),
     # What the standard library raises underneath them
-    "builtins": _Client(connection_errors=("ConnectionError", "TimeoutError")),
+    "builtins": _Client(
+        connection_errors=("ConnectionError", "TimeoutError"),
+        connect_errors=("ConnectionRefusedError",),
+    ),
     "http.client": _Client(connection_errors=("IncompleteRead",)),
-    "socket": _Client(connection_errors=("gaierror",)),
+    "socket": _Client(connection_errors=("gaierror",), connect_errors=("gaierror",)),
     "ssl": _Client(connection_errors=("SSLEOFError",), setup_errors=("SSLCertVerificationError",)),
 }
 
@@ -145,7 +178,14 @@ def response_of(error: Exception) -> Response | None:
     if status is None:
         return None
     delays = _find(str, bodies, "*.details.*.retryDelay", "*.details.*.retry_delay.ToJsonString()")
-    return Response(status, _headers(error, client), next(delays, ""))
+    follows_a_write = _is_write(error, *_EARLIER_METHODS) and not _is_write(error, *_METHOD)
+    return Response(status, _headers(error, client), next(delays, ""), follows_a_write)
+
+
+def status_of(response: Any) -> int | None:
+    """The status that was sent with a client's response object."""
+    status = getattr(response, "status_code", None) or getattr(response, "status", None)
+    return status if isinstance(status, int) else None
 
 
 def cause_of(error: Exception) -> Exception | None:
@@ -154,6 +194,20 @@ def cause_of(error: Exception) -> Exception | None:
 
 def is_connection_error(error: Exception) -> bool:
     return any(name in client.connection_errors for client, name in _known_classes(error))
+
+
+def is_connect_error(error: Exception) -> bool:
+    return any(name in client.connect_errors for client, name in _known_classes(error))
+
+
+def may_have_side_effects(error: Exception) -> bool:
+    if isinstance(error, FailedResponse):
+        return _is_write(error, *_METHOD, *_EARLIER_METHODS)
+    return _client_of(error).side_effects
+
+
+def _is_write(error: Exception, *methods: _Path) -> bool:
+    return any(method.upper() in _WRITES for method in _find(str, error, *methods))
 
 
 def is_setup_error(error: Exception) -> bool:
