@@ -1,6 +1,6 @@
 """Version 1 of the format: how the header and an item's line are spelt. There is no I/O here.
 
-Every later release must read what this one writes. docs/long-jobs.md describes it.
+Every later release must read what this one writes. docs/journal-format.md describes it.
 """
 
 from __future__ import annotations
