@@ -13,16 +13,28 @@ import sys
 import threading
 import time
 from itertools import count
-
-from cuepool import Overloaded, Pool, Rate, Shared
+from math import inf
 
 true_time = time.monotonic  # the same in every process of a machine
+naps = []  # when each began and ended, which `monotonic` leaves out, as it does on a laptop
+
+
+def time_awake():
+    now = true_time()
+    return now - sum(min(end, now) - start for start, end in naps)
+
+
+def sleep_until_continued():
+    log("asleep")
+    naps.append([true_time(), inf])
+    signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
+    naps[-1][1] = true_time()
 
 
 def shift_clocks(seconds):
     true_wall_time = time.time
     time.time = lambda: true_wall_time() + seconds
-    time.monotonic = lambda: true_time() + seconds
+    time.monotonic = lambda: time_awake() + seconds
 
 
 def signal_self_in_a_write(number, is_armed):
@@ -56,6 +68,8 @@ class Handler(logging.Handler):
 async def main(
     name, store, *, slots, rate=None, keys=0, seconds=0.01, lease=10, buffer=12, in_write=None
 ):
+    from cuepool import Overloaded, Pool, Rate, Shared  # once the clocks have been replaced
+
     shared = Shared(name, store, lease=lease)
     pool = Pool(slots, rate=rate and Rate(*rate), shared=shared, retry=2)
     orders, is_armed = [], threading.Event()
@@ -84,7 +98,10 @@ async def main(
 
     def read_orders():
         for line in sys.stdin:
-            orders.append(line.strip())
+            if line == "sleep\n":
+                sleep_until_continued()
+            else:
+                orders.append(line.strip())
         has_ended.set()
 
     def items():
@@ -107,6 +124,5 @@ if __name__ == "__main__":
     options = json.loads(sys.argv[1])
     LOG = os.open(options.pop("log"), os.O_WRONLY | os.O_APPEND)
     logging.getLogger("cuepool").addHandler(Handler())
-    if skew := options.pop("skew", 0):
-        shift_clocks(skew)
+    shift_clocks(options.pop("skew", 0))
     asyncio.run(main(**options))

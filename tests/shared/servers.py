@@ -68,7 +68,7 @@ class Relay:
     def __init__(self, port):
         self.delay = 0.0
         self.loses_replies = False
-        self._port = port
+        self.port = port  # for new connections
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
         self._sockets = []
@@ -90,7 +90,7 @@ class Relay:
         with suppress(OSError):
             while True:
                 near = self._listener.accept()[0]
-                far = socket.create_connection(("127.0.0.1", self._port))
+                far = socket.create_connection(("127.0.0.1", self.port))
                 self._sockets += near, far
                 for way in [(near, far, False), (far, near, True)]:
                     threading.Thread(target=self._pass_on, args=way, daemon=True).start()

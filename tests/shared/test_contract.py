@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from itertools import repeat
 
 import pytest
 
@@ -119,6 +120,45 @@ async def test_each_pool_applies_its_own_limit_to_the_common_count(shared):
     async with waiting(small, "slots"):
         assert await large.run(nothing) == "ran"
         done.set()
+
+
+@pytest.mark.parametrize(
+    ("option", "before", "after"),
+    [("rate", Rate(20, per=0.2), Rate(4, per=0.2)), ("concurrency", 20, 3)],
+)
+async def test_a_pool_with_a_lower_limit_is_not_starved(shared, option, before, after):
+    starts = []
+
+    async def work(who):
+        starts.append(who)
+        await asyncio.sleep(0.02 + len(starts) % 7 / 100)
+
+    limits = {"concurrency": 20, option: before}
+    pools = {who: Pool(**limits, shared=shared()) for who in ("loose", "strict")}
+    jobs = [asyncio.ensure_future(pool.map(work, repeat(who))) for who, pool in pools.items()]
+    await until(lambda: len(starts) > 20)
+    pools["strict"].resize(**{option: after})
+    await asyncio.sleep(0.2)
+    starts.clear()
+    await until(lambda: starts.count("strict") >= 2)
+    starts.clear()
+    await until(lambda: starts.count("strict") >= 6)
+    assert 2 <= starts.count("loose") <= 18
+    for job in jobs:
+        job.cancel()
+    await asyncio.wait(jobs)
+
+
+async def test_a_pool_whose_daily_quota_is_spent_stops_no_pool_with_a_larger_one(shared):
+    strict, loose = (Pool(5, rate=Rate(it, per=DAY, burst=it), shared=shared()) for it in (1, 999))
+    await strict.run(nothing)
+    strict.add(nothing)
+    for _ in range(25):
+        await asyncio.sleep(0.1)
+        assert await asyncio.wait_for(loose.run(nothing), 5) == "ran"
+    assert strict.stats().shared_wait == "rate"
+    strict.cancel()
+    await strict.drain()
 
 
 @pytest.mark.parametrize("option", ["rate", "per_key_rate"])

@@ -105,6 +105,22 @@ def test_a_stopped_process_loses_its_lease_and_says_so(fleet, store):
     assert len([it for it in fleet.logs(victim) if "could not be renewed" in it]) == 1
 
 
+@quick_on("redis")
+def test_a_machine_that_sleeps_past_its_lease_says_so(fleet, store):
+    victim = fleet.add(store, 2, **LOAD, lease=0.6)
+    fleet.go()
+    fleet.tell(victim, "hang")
+    key = fleet.await_event("hanging").key
+    fleet.tell(victim, "sleep")
+    asleep = fleet.await_event("asleep").time
+    wait_until(lambda: key in {it.key for it in fleet.events("start", since=asleep + 0.1)}, 5)
+    victim.send_signal(signal.SIGCONT)
+    wait_until(lambda: fleet.events("aborted", victim), 5)
+    fleet.await_starts(10)
+    fleet.finish()
+    assert len([it for it in fleet.logs(victim) if "could not be renewed" in it]) == 1
+
+
 def test_a_process_that_is_stopped_in_a_write_stops_nobody_else(fleet, tmp_path):
     other = fleet.add(str(tmp_path), **LOAD, lease=1)
     victim = fleet.add(str(tmp_path), **LOAD, lease=1, in_write=signal.SIGSTOP)
@@ -167,10 +183,11 @@ def test_redis_is_killed_and_comes_back_empty(fleet, own_server):
     own_server.start()
     go_on_and_check(fleet)
     for member in fleet.members:
-        wait_until(lambda it=member: len(fleet.logs(it)) > 1)
-        lost, back = fleet.logs(member)
+        wait_until(lambda it=member: len(fleet.logs(it)) > 2)
+        lost, back, emptied = fleet.logs(member)
         assert "is lost" in lost
         assert "is back" in back
+        assert "has lost records" in emptied
 
 
 @long

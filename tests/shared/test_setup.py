@@ -3,11 +3,16 @@
 import asyncio
 import os
 import pickle
+import shutil
 import socket
+import sqlite3
 import stat
 import subprocess
 import sys
+import tempfile
 import traceback
+from functools import partial
+from pathlib import Path
 
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
@@ -143,6 +148,39 @@ async def test_a_folder_that_is_not_private_is_refused(tmp_path, prepare, messag
     with pytest.raises(SharedStoreError, match=message):
         await Pool(1, shared=Shared("name", parent)).run(nothing)
     assert not list(tmp_path.rglob("ledger*"))
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="as in a Linux container")
+async def test_a_container_with_a_read_only_root_and_an_empty_dir(tmp_path, monkeypatch, name):
+    (volume := tmp_path / "tmp").mkdir()
+    volume.chmod(0o777)
+    monkeypatch.setenv("HOME", str(tmp_path / "missing"))
+    monkeypatch.setattr(tempfile, "tempdir", str(volume))
+    with pytest.raises(SharedStoreError, match=r'chmod \+t .* Shared\(name, "/dev/shm"\)'):
+        await Pool(1, shared=Shared(name, volume)).run(nothing)
+    for shared in (name, Shared(name, "/dev/shm")):
+        await Pool(1, rate=Rate(1, per=DAY), shared=shared).run(nothing)
+        assert await is_out_of_quota(Pool(1, rate=Rate(1, per=DAY), shared=shared))
+    await asyncio.sleep(0.1)  # the last pool leaves the line
+    for parent in (f"/dev/shm/cuepool-{os.geteuid()}", "/dev/shm"):
+        shutil.rmtree(Path(parent, f"{name}.cuepool"))
+
+
+async def test_sqlite_without_json_is_named_and_harms_no_store(tmp_path, monkeypatch, caplog):
+    class WithoutJson(sqlite3.Connection):
+        def execute(self, statement, *values):
+            return super().execute(statement.replace("json_", "missing_json_"), *values)
+
+    def new_pool():
+        return Pool(1, rate=Rate(1, per=DAY), shared=Shared("name", tmp_path))
+
+    await new_pool().run(nothing)
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=WithoutJson))
+        with pytest.raises(SharedStoreError, match=r"JSON functions.*missing_json_"):
+            await new_pool().run(nothing)
+    assert "damaged" not in caplog.text
+    assert await is_out_of_quota(new_pool())
 
 
 async def test_after_a_reboot_a_quota_holds_and_old_leases_end(tmp_path):

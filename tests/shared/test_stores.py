@@ -13,7 +13,7 @@ import pytest
 from redis.crc import key_slot
 
 from cuepool import Pool, Rate, Shared, SharedStoreError
-from cuepool._shared import server as redis_store
+from cuepool._shared import redis_store
 from cuepool._shared.ledger import transact
 from cuepool._shared.store import FULL, HELD, LIFT, PACED, SECOND, Change, Quota, Wish, bucket_width
 
@@ -35,10 +35,10 @@ QUOTAS = [
 # The script as it is, with its clock read from a key and with nothing expiring on the real one.
 ON_GIVEN_TIME = """
 local server = redis
-local redis = {call = function(command, ...)
+local redis = {pcall = function(command, ...)
   if command == 'TIME' then return {0, server.call('GET', 'clock')} end
   if command == 'SET' then local key, value = ...; return server.call('SET', key, value) end
-  return server.call(command, ...)
+  return server.pcall(command, ...)
 end}
 """
 

@@ -6,10 +6,14 @@ import os
 import stat
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from .store import StoreDown
+from .store import Misconfigured
+
+# Containers have this too, with the sticky bit, even if their root is read-only.
+_SHARED_MEMORY = Path("/dev/shm")
 
 
 def default_folder() -> Path:
@@ -19,7 +23,16 @@ def default_folder() -> Path:
         return home / "AppData" / "Local" / "cuepool"
     if home.is_dir() and home.stat().st_uid == os.geteuid() and os.access(home, os.W_OK):
         return home / ".local" / "state" / "cuepool"
-    return Path(tempfile.gettempdir(), f"cuepool-{os.geteuid()}")
+    return _temporary_folder() / f"cuepool-{os.geteuid()}"
+
+
+def _temporary_folder() -> Path:
+    """A container may have no writable /tmp, or an `emptyDir` there, which anyone can change."""
+    with suppress(FileNotFoundError):
+        folder = Path(tempfile.gettempdir())
+        if not (_is_open_to_others(folder.stat()) and _SHARED_MEMORY.is_dir()):
+            return folder
+    return _SHARED_MEMORY
 
 
 def folder_of(parent: Path, name: str) -> Path:
@@ -40,16 +53,23 @@ def make_private(folder: Path) -> None:
     folder.mkdir(0o700, exist_ok=True)
     found = folder.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
-        raise StoreDown(f"{folder} is a link or another user's: remove it, or use another folder")
+        raise Misconfigured(f"{folder} is a link or another user's: remove it, or use another one")
     if found.st_mode & 0o077:
-        raise StoreDown(f"{folder} is open to other users: chmod 700 it")
+        raise Misconfigured(f"{folder} is open to other users: chmod 700 it")
 
 
 def _check_step(step: Path) -> None:
     """Whoever can write to a folder on the way can put another in the place of ours."""
     found = step.stat()
     if not {found.st_uid, step.lstat().st_uid} <= {0, os.geteuid()}:
-        raise StoreDown(f"{step} belongs to another user: give Shared a folder of your own")
-    others = stat.S_IWOTH | (stat.S_IWGRP if found.st_gid != os.getegid() else 0)
-    if found.st_mode & others and not found.st_mode & stat.S_ISVTX:
-        raise StoreDown(f"other users can write to {step}: chmod go-w it, or use another folder")
+        raise Misconfigured(f"{step} belongs to another user: give Shared a folder of your own")
+    if _is_open_to_others(found):
+        raise Misconfigured(
+            f"other users can write to {step}: chmod +t it, or give Shared another folder. "
+            f'In a container, Shared(name, "{_SHARED_MEMORY}") needs no volume'
+        )
+
+
+def _is_open_to_others(folder: os.stat_result) -> bool:
+    others = stat.S_IWOTH | (stat.S_IWGRP if folder.st_gid != os.getegid() else 0)
+    return bool(folder.st_mode & others and not folder.st_mode & stat.S_ISVTX)

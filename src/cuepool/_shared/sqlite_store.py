@@ -22,7 +22,7 @@ from pathlib import Path
 
 from .folder import folder_of, make_private
 from .ledger import STEP_BACK, transact
-from .store import FORMAT, SECOND, Reply, Request, StoreDown, WrongFormat
+from .store import FORMAT, SECOND, Misconfigured, Reply, Request, StoreDown, WrongFormat
 
 logger = logging.getLogger("cuepool")
 
@@ -45,6 +45,7 @@ _DROP = "DELETE FROM scopes WHERE name IN (SELECT value FROM json_each(?))"
 _SWEEP = "DELETE FROM scopes WHERE name IN (SELECT name FROM scopes WHERE expires <= ? LIMIT ?)"
 _SWEEP_EVERY = 16  # requests
 _DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR}
+_WRONG_FOLDER = PermissionError, NotADirectoryError
 _TIMEOUT = 3.0
 
 # A child that was forked in mid-transaction would take the file for locked for ever.
@@ -61,7 +62,20 @@ class _Damaged(Exception):
     pass
 
 
-class LocalStore:
+def _check_sqlite() -> None:
+    """A missing feature gives the same error code as a damaged file, but on any database."""
+    try:
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.executescript(_SCHEMA)
+            connection.execute(_READ, ("[]", 0))
+    except sqlite3.Error as error:
+        raise Misconfigured(
+            f"it needs SQLite's JSON functions (JSON1), and SQLite {sqlite3.sqlite_version} says "
+            f'"{error}": use a Python with SQLite 3.38 or later, or give Shared a Redis URL'
+        ) from error
+
+
+class SqliteStore:
     def __init__(self, parent: Path, name: str, lease: float) -> None:
         self._folder = folder_of(parent, name)
         self._stuck_after = min(lease / 4, 1.0)
@@ -84,7 +98,8 @@ class LocalStore:
                         self._replace(unless_changed_from=seen)
             except (OSError, sqlite3.Error) as error:
                 self.close()
-                raise StoreDown(f"{type(error).__name__}: {error}") from error
+                kind = Misconfigured if isinstance(error, _WRONG_FOLDER) else StoreDown
+                raise kind(f"{type(error).__name__}: {error}") from error
             # SQLite's own waits grow to 100 ms, in which a newcomer would always win.
             time.sleep(self._random.uniform(0.0001, 0.0005 + min(now - began, 0.01) / 2))
         raise StoreDown(f"{self._folder} stays locked, or keeps changing")
@@ -105,6 +120,8 @@ class LocalStore:
                 return None
             if code not in _DAMAGE and self._find() == self._identity:
                 raise
+            self.close()
+            _check_sqlite()
             self._start_afresh()
         self.close()
         return None
