@@ -8,6 +8,7 @@ The clock is virtual and starts at 0, unless the test is marked `real_time`.
 
 import asyncio
 import inspect
+import re
 import signal
 import sys
 import zlib
@@ -42,7 +43,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         test, _, name = item.nodeid.partition("[")
         if inspect.iscoroutinefunction(getattr(item, "function", None)):
-            name = name.partition("-")[2]  # the loop's name comes first
+            # The loop's name may come after that of a fixture's parameter.
+            name = re.sub(rf"\b({'|'.join({*loops.REAL, *loops.VIRTUAL})})\b", "", name, count=1)
         runs_of_case[test, name].append(item)
     items.clear()
     turns = Counter()
