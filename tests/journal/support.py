@@ -1,7 +1,9 @@
 import asyncio
 import json
+import re
 import zlib
 from collections import deque
+from contextvars import ContextVar
 from datetime import datetime, time
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from cuepool import Journal, Pool
 from tests import loops
 
 SAMPLE_FILE = Path(__file__).with_name("version-1.jsonl")
+SAMPLE_FILE_2 = Path(__file__).with_name("version-2.jsonl")
 
 
 def resume(journal, items, fn=lambda item: item):
@@ -28,18 +31,24 @@ def stored(path):
     return [entry.value for entry in Journal.read(path) if entry.status == "fulfilled"]
 
 
+def complaints(messages):
+    """Those of a log other than the notice of a replay."""
+    return [text for text in messages if not re.search(r"replayed [\d,]+ stored result", text)]
+
+
 class Service:
     """Takes a second for each call."""
 
     def __init__(self, failing=(), error=OSError):
-        self.failing, self.error = failing, error
+        # What fails is the state of the world and not of the job, so no fingerprint may see it.
+        self.faults = ContextVar("faults", default=dict.fromkeys(failing, error))  # noqa: B039
         self.calls = []
 
     async def __call__(self, item):
         self.calls.append(item)
         await asyncio.sleep(1)
-        if item in self.failing:
-            raise self.error
+        if item in self.faults.get():
+            raise self.faults.get()[item]
         return item.upper()
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import io
-import logging
 import os
 import sys
 import threading
@@ -287,10 +286,9 @@ async def test_a_call_that_is_already_aborted_replays_nothing(path):
 
 @fronts
 async def test_the_log_says_how_much_was_done_before(front, path, caplog):
-    caplog.set_level(logging.INFO, "cuepool")
     for _ in range(2):
         await front(Pool(2), Service(), "abc", journal=path)
-    assert caplog.messages == [f"journal {path}: 3 done before"]
+    assert caplog.messages == [f"journal {path}: replayed 3 stored results"]
 
 
 @pytest.mark.parametrize("is_stream", [False, True])

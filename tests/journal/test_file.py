@@ -6,6 +6,7 @@ import os
 import stat
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pandas
@@ -13,7 +14,7 @@ import pytest
 
 from cuepool import Journal, PoolError, PoolValidationError
 
-from .support import SAMPLE_FILE, exactly, resume
+from .support import SAMPLE_FILE, complaints, exactly, resume
 from .values import SAMPLE
 
 ITEMS = [item for item, _ in SAMPLE]
@@ -27,10 +28,12 @@ def test_the_sample_of_version_1_is_replayed(path):
     assert path.read_bytes() == SAMPLE_FILE.read_bytes()
 
 
-def test_the_sample_of_version_1_is_what_is_written(path):
+def test_results_are_spelt_as_in_version_1(path):
     results = iter(RESULTS)
     resume(path, ITEMS, lambda item: next(results))
-    assert path.read_bytes().splitlines() == SAMPLE_FILE.read_bytes().splitlines()[:-1]
+    written = [line.partition(b',"index":')[0] for line in path.read_bytes().splitlines()[1:]]
+    old = [line.partition(b',"crc":')[0] for line in SAMPLE_FILE.read_bytes().splitlines()[1:-1]]
+    assert written == old
 
 
 def test_read_gives_values_and_errors():
@@ -65,6 +68,7 @@ def test_it_is_private_and_holds_no_item_or_message(path):
 
 def test_a_cut_at_any_byte_costs_only_the_line_that_was_cut(path, caplog, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    monkeypatch.setattr(time, "time", lambda: 1e9)
     items = ["é", "b"]
     resume(path, items)
     whole = path.read_bytes()
@@ -75,7 +79,7 @@ def test_a_cut_at_any_byte_costs_only_the_line_that_was_cut(path, caplog, monkey
         assert [entry.value for entry in Journal.read(path)] == items[:kept]
         assert resume(path, items) == (items, items[kept:])
         assert path.read_bytes() == whole
-    assert not caplog.messages
+    assert not complaints(caplog.messages)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +98,7 @@ def test_a_damaged_line_is_logged_by_number_and_its_item_runs_again(path, caplog
     lines[2] = damage(lines[2])
     path.write_bytes(b"\n".join(lines))
     assert resume(path, [10, 20, 30]) == ([10, 20, 30], [20])
-    [message] = caplog.messages
+    [message] = complaints(caplog.messages)
     assert "line 3 is damaged" in message
 
 
@@ -124,10 +128,11 @@ def test_a_journal_that_was_saved_again_opens_as_the_clean_one(path, caplog, sav
     for expected in (["new"], []):
         results, ran = resume(path, [*ITEMS, "new"])
         assert (exactly(results), ran) == (exactly([*RESULTS, "new"]), expected)
-    assert not caplog.messages
+    assert not complaints(caplog.messages)
 
 
 HEADER = b'{"journal":"cuepool","version":1,"name":"job"}\n'
+DONE = SAMPLE_FILE.read_bytes().splitlines(keepends=True)[1]
 REFUSED = {
     "input": (b'{"prompt": "hello"}\n{"prompt": "again"}\n', "not a journal"),
     "one line of input": (b'{"prompt": "hello"}', "not a journal"),
@@ -137,9 +142,10 @@ REFUSED = {
     "utf-16": (HEADER.decode().encode("utf-16"), "not a journal.*UTF-8"),
     "cr": (SAMPLE_FILE.read_bytes().replace(b"\n", b"\r"), "not a journal"),
     "no name": (b'{"journal":"cuepool","version":1}\n', "not a journal"),
-    "newer": (HEADER.replace(b"1", b"2") + b"torn", "version 2.*upgrade"),
-    "another job": (HEADER.replace(b"job", b"other") + b"torn", "'other'.*'job'"),
-    "joined to another": (HEADER + HEADER.replace(b"job", b"other"), "'other'.*'job'"),
+    "newer": (HEADER.replace(b"1", b"3") + b"torn", "version 3.*upgrade"),
+    "another job": (HEADER.replace(b"job", b"other") + DONE + b"torn", "'other'.*'job'"),
+    "joined to another": (HEADER.replace(b"job", b"other") + DONE + HEADER, "'other'.*'job'"),
+    "damaged header": (HEADER + DONE + HEADER[:-9] + b"\n" + DONE, "which job wrote it is damaged"),
 }
 
 
@@ -185,6 +191,13 @@ async def later(item):
         ({"id": later}, "id must be a plain function"),
         ({"id": lambda: 1}, r"id\(item\)"),
         ({"name": 1}, "name must be a string"),
+        ({"ignore": "run_id"}, "ignore must be a list of names"),
+        ({"ignore": [len]}, "ignore must be a list of names"),
+        ({"accept": True}, "accept must be the token that the error"),
+        ({"restart": "all"}, "restart must be the token that the error"),
+        ({"accept": "3fa9c1", "restart": "3fa9c1"}, "the same token"),
+        ({"redo": True}, "redo must be a function"),
+        ({"redo": lambda value: 1}, r"redo\(item, value\)"),
         ({"trust": "no"}, "trust must be True or False"),
         ({"reorder": 1}, "reorder must be True or False"),
     ],

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from collections import defaultdict, namedtuple
@@ -24,7 +25,7 @@ from hypothesis import strategies as st
 from cuepool import Journal, PoolValidationError
 from cuepool._values.hashing import stable_hash
 
-from .support import SAMPLE_FILE, exactly, resume
+from .support import SAMPLE_FILE, complaints, exactly, resume
 from .values import Order, Point, Size, ask, row
 
 # Small alphabets, so that near misses come up often.
@@ -210,9 +211,57 @@ def test_input_may_be_reordered_extended_and_cut_and_duplicates_stay_apart(path)
 @pytest.mark.parametrize(("items", "warnings"), [(range(1, 300), 1), ([1], 1), (range(-99, 9), 0)])
 def test_a_warning_says_when_none_of_the_first_hundred_items_match(path, caplog, items, warnings):
     resume(path, [0])
-    resume(path, items)
-    assert len(caplog.messages) == warnings
-    assert all("none for the first" in text and "id=" in text for text in caplog.messages)
+    resume(path, iter(items))
+    assert len(complaints(caplog.messages)) == warnings
+    assert all("none for the first" in it and "id=" in it for it in complaints(caplog.messages))
+
+
+@pytest.mark.parametrize("kind", [list, numpy.array, pandas.Series])
+def test_a_sequence_with_no_known_item_is_warned_of_before_any_work(path, caplog, kind):
+    resume(path, kind(range(3)), str)
+    logged, _ = resume(path, kind(range(3, 303)), lambda item: caplog.messages)
+    [warning] = logged[0]
+    assert "none for the 300 items" in warning and "id=" in warning
+    assert caplog.messages == [warning]
+
+
+def test_a_sequence_whose_last_item_is_known_gets_no_warning(path, caplog):
+    resume(path, [0])
+    resume(path, range(-300, 1))
+    assert not complaints(caplog.messages)
+
+
+def test_with_id_a_warning_counts_the_replayed_items_that_changed(path, caplog):
+    journal = Journal(path, id=lambda item: item[0], name="job")
+    resume(journal, [(1, "a", object()), (2, "b"), (3, "c"), (4, circular())], len)
+    resume(journal, [(1, "a", object()), (2, "b"), (3, "c"), (4, circular())], len)
+    assert not complaints(caplog.messages)
+    assert resume(journal, [(1, "a", object()), (2, "B"), (3, "C"), (5, "e")], len)[1] == [(5, "e")]
+    [warning] = complaints(caplog.messages)
+    assert "2 of the replayed items changed" in warning
+
+
+def count_call(item):
+    item["options"]["calls"] = item["options"].get("calls", 0) + 1
+
+
+def test_items_that_share_a_dict_which_calls_edit_are_warned_of_at_once(path, caplog):
+    def work(item):
+        count_call(item)
+        return len(caplog.messages)
+
+    options = {}
+    logged, _ = resume(path, [{"n": n, "options": options} for n in range(50)], work)
+    assert logged == [0] + [1] * 49
+    assert "share a dict that changed" in caplog.text and "id=" in caplog.text
+
+
+def test_items_may_share_what_no_call_edits(path, caplog):
+    shared = {"model": "a"}
+    for expected in (50, 0):
+        items = [{"n": n, "options": {}, "shared": shared} for n in range(50)]
+        assert len(resume(path, items, count_call)[1]) == expected
+    assert not complaints(caplog.messages)
 
 
 def other(prompt):
@@ -236,12 +285,11 @@ def other(prompt):
 def test_another_job_is_refused_and_told_how_to_go_on(path, first, second):
     results, _ = resume(Journal(path), ["x"], first)
     before = path.read_bytes()
-    name = json.loads(before.splitlines()[0])["name"]
-    with pytest.raises(PoolValidationError, match="written by the job") as caught:
+    with pytest.raises(PoolValidationError, match="1 result of another job") as caught:
         resume(Journal(path), ["x"], second)
-    assert f"name={name!r}" in str(caught.value)
     assert path.read_bytes() == before
-    assert resume(Journal(path, name=name), ["x"], second) == (results, [])
+    [token] = re.findall(r'accept="(\w+)"', str(caught.value))
+    assert resume(Journal(path, accept=token), ["x"], second) == (results, [])
 
 
 def defined(source):
@@ -252,7 +300,10 @@ def defined(source):
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        (defined("def work(x): return x"), defined("def work(y): return 'mended'")),
+        (
+            defined("def work(x): return x"),
+            defined("def renamed(y):\n  'Doc.'\n  return y\nwork = renamed"),
+        ),
         (partial(ask, a=1, client=object()), partial(ask, client=object(), a=1)),
         (lambda p: ask(p, 1), lambda prompt: ask(prompt, 1)),
     ],
@@ -263,6 +314,6 @@ def test_the_same_job_goes_on(path, first, second):
 
 
 @pytest.mark.parametrize("fn", [partial(ask, api_key="hunter2"), lambda p: ask(p, "hunter2")])
-def test_a_name_gives_no_secret_away(path, fn):
+def test_a_fingerprint_gives_no_secret_away(path, fn):
     resume(Journal(path), ["x"], fn)
     assert "hunter2" not in path.read_text()

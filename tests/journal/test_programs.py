@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import pytest
 from cuepool import Journal, PoolError, blocking
 from tests.executors.work import PATIENCE
 
+from . import support
 from .support import resume, stored
 
 JOB = """
@@ -49,7 +51,8 @@ def start(path, code, *arguments):
 
 def complaints(errors):
     """With few results stored, a shuffle may well put none of them among the first hundred."""
-    return [line for line in errors.splitlines() if "none for the first items" not in line]
+    errors = re.sub(".*none for the first items.*\n", "", errors)
+    return support.complaints(errors.splitlines())
 
 
 def test_a_job_that_is_killed_again_and_again_repeats_only_the_calls_in_flight(path):
@@ -92,7 +95,7 @@ def test_a_full_disk_stops_the_call_and_loses_nothing_that_was_reported(path, ca
     done = int(output.split()[-1])
     assert 5 < done < 99
     assert resume(path, range(99), str) == (list(map(str, range(99))), list(range(done, 99)))
-    assert not caplog.messages
+    assert not support.complaints(caplog.messages)
 
 
 FORKS = """
@@ -174,7 +177,8 @@ def test_every_blocking_front_resumes_on_every_executor(executor, path):
         streamed = blocking.stream(range(4)).map_async(fn, pool=pool, journal=path).to_list()
         assert streamed[:3] == results
     assert pool.stats().succeeded == len(list(Journal.read(path))) == 4
-    assert "work(size=#" in path.read_text()
+    with blocking.Pool(2, executor=executor) as pool, pytest.raises(PoolError, match="`size`"):
+        pool.map(partial(work, size=9), [0], journal=path)
 
 
 def test_a_break_out_of_a_blocking_loop_frees_the_journal(path):

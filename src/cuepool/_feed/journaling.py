@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, Protocol
 
 from .._driver.driver import Driver, logger
@@ -36,13 +37,21 @@ class Journaling:
         self._feed = feed
         self._id = journal.id
         self._run = JournalRun(journal, fn)
-        self._loading = self._run.open()
+        self._loading = self._open()
         self._entries: dict[Job, Entry] = {}
         self.is_closed = False
-        self.replayed = 0
         self.error: PoolError | None = None  # the first with which it has ended the call
         # A loop that is closed with work left tells no feed.
         self._close_run = weakref.finalize(self, self._run.close)
+
+    @property
+    def replayed(self) -> int:
+        return self._run.replayed
+
+    def _open(self) -> Iterator[None]:
+        yield from self._run.open()
+        if (items := getattr(self._feed.rules, "_sequence", None)) is not None:  # type: ignore[attr-defined]
+            yield from self._run.preview(items)
 
     def load(self, must_rest: Callable[[], bool]) -> bool:
         """Go on opening the file. Returns whether items may be read."""
@@ -54,16 +63,15 @@ class Journaling:
 
     def look_up(self, job: Job, context: RecordContext | None) -> tuple[Any] | None:
         """The value to replay, if there is one. What it raises, the item fails with."""
-        identity = job.args[0] if self._id is None else self._id(job.args[0])
+        item = job.args[0]
+        identity = item if self._id is None else self._id(item)
         try:
-            entry = self._run.look_up(identity, context)
+            entry = self._run.look_up(identity, context, item, job.index)
         except PoolError as error:
             self._stop_reading(error)
             raise
         if entry.stored is None:
             self._entries[job] = entry
-        else:
-            self.replayed += 1
         return entry.stored
 
     def admit(self, job: Job) -> None:
@@ -93,7 +101,11 @@ class Journaling:
             return None
         if job.tag is not None:
             job.tag.replayed = False  # even if an earlier stage's value was
+        if entry.key is None and job.key is not None:  # `cost=` failed, say, before `admit`
+            with suppress(PoolError):  # the key's next item raises that
+                self._run.set_key(entry, job.key)
         try:
+            self._run.call_ended(entry, is_abandoned=self._feed.is_abandoned)
             if outcome == SUCCEEDED:
                 self._run.succeeded(entry, value)
             elif outcome != CANCELLED:
@@ -108,8 +120,14 @@ class Journaling:
 
     def close(self) -> None:
         """No job is left. The file is free at once, and the feed proceeds when it is synced."""
-        steps = self._close_run()
-        if steps is not None:
+        if not self._close_run.alive:
+            return
+        self._loading = iter(())  # it refers to this object
+        try:
+            self._run.finish(is_abandoned=self._feed.is_abandoned)
+        except PoolError as error:
+            self._stop_reading(error)
+        if (steps := self._close_run()) is not None:
             self._feed.call.busy[self] = None
             self._feed.call.loop.call_soon(self._go_on_closing, steps)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import sys
@@ -9,7 +10,8 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from io import FileIO
+from io import FileIO, RawIOBase
+from typing import Any
 
 from .._values.errors import PoolError, PoolValidationError
 
@@ -67,6 +69,30 @@ def open_regular(path: str, mode: str) -> FileIO:
     return file
 
 
+class _View(RawIOBase):
+    """Reads a file from a position of its own, which appending to that file does not move."""
+
+    def __init__(self, file: FileIO) -> None:
+        self._file = file
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._position)
+        count = self._file.readinto(buffer) or 0
+        self._position += count
+        return count
+
+
 class Writer:
     """Call `lock`, read the file, `resume_at`, and then `append`. `close` is safe at any point."""
 
@@ -80,8 +106,11 @@ class Writer:
         self._sync_error: OSError | None = None
         self._closing = threading.Event()
 
-    def lock(self) -> None:
-        """Creates the file if need be."""
+    def lock(self) -> RawIOBase:
+        """Create the file if need be, lock it, and return a way to read it.
+
+        That uses the locked descriptor, since an SMB mount refuses to read through any other.
+        """
         file = open_regular(self._path, "a+")
         _locked.add(file)
         try:
@@ -97,6 +126,17 @@ class Writer:
                 f"journal {self._path} cannot be locked ({error.strerror}): keep it on a local disk"
             ) from error
         self._file = file
+        return _View(file)
+
+    def stamp(self) -> tuple[int, ...] | None:
+        """What differs once anyone has changed or replaced the file. None unless it is locked."""
+        if self._file is None or self._file.closed:
+            return None
+        try:
+            it = os.fstat(self._file.fileno())
+        except OSError:
+            return None
+        return it.st_dev, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns
 
     def resume_at(self, size: int, *, is_new: bool) -> None:
         """Accept the file. The first append drops whatever lies beyond `size`."""
@@ -159,7 +199,7 @@ class Writer:
                 with file if is_last else nullcontext():
                     if self._is_dirty:
                         self._is_dirty = False
-                        os.fsync(file.fileno())
+                        _sync(file.fileno())
             except OSError as error:
                 self._sync_error = error
             if is_new:
@@ -175,6 +215,19 @@ class Writer:
             f"journal {self._path} cannot be written ({error.strerror}): make room or mend the "
             "disk, and run the job again to go on from the results that it holds"
         )
+
+
+def _sync(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's cache, which a power cut empties."""
+    full_sync = getattr(sys.modules.get("fcntl"), "F_FULLFSYNC", None)
+    if sys.platform != "win32" and full_sync is not None:
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+            return
+        except OSError as error:  # a network mount does not have it
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+                raise
+    os.fsync(descriptor)
 
 
 def _sync_folder(folder: str) -> None:

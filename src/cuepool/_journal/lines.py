@@ -1,4 +1,4 @@
-"""Version 1 of the format: how the header and an item's line are spelt. There is no I/O here.
+"""The format: how a header and an item's line are spelt. There is no I/O here.
 
 Every later release must read what this one writes. docs/journal-format.md describes it.
 """
@@ -10,20 +10,21 @@ import re
 from typing import Any, TypeAlias
 from zlib import crc32
 
-VERSION = 1
+VERSION = 2
 
 # Those that the index needs come first, so that it parses no values.
 _FIELDS = (
-    *("hash", "occurrence", "status", "key", "encoding"),
-    *("class", "value", "context", "error", "http_status", "id", "crc"),
+    *("hash", "occurrence", "status", "key", "encoding", "class", "classes", "value", "context"),
+    *("error", "http_status", "id", "item", "index", "time", "crc"),
 )
+Header: TypeAlias = dict[str, Any]
 Head: TypeAlias = re.Match[bytes]
 _HEAD = re.compile(
     rb'\{"hash":"(?P<hash>[0-9a-f]{32})","occurrence":(?P<occurrence>[1-9][0-9]{0,15}),'
     rb'"status":"(?:(?P<fulfilled>fulfilled)|rejected)"'
     rb'(?:,"key":"(?P<key>[0-9a-f]{32})")?(?P<pickled>,"encoding":"pickle")?'
 )
-_START_OF_NAME = re.compile(rb'(?:[^"\\]|\\.?)*+"?')
+_START_OF_HEADER = b'{"journal":"cuepool","version":'
 _TAIL = b',"crc":"%08x"}'
 _TAIL_SIZE = len(_TAIL % 0)
 
@@ -31,21 +32,28 @@ _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=
 _decode = json.JSONDecoder().raw_decode
 
 
-def header(name: str) -> bytes:
-    return _spell({"journal": "cuepool", "version": VERSION, "name": name}) + b"\n"
+def header(**fields: Any) -> Header:
+    return {"journal": "cuepool", "version": VERSION, **fields}
 
 
-def parse_header(line: bytes) -> dict[str, Any] | None:
+def header_line(header: Header) -> bytes:
+    return _spell(header) + b"\n"
+
+
+def parse_header(line: bytes) -> Header | None:
     fields = _parse(line)
-    version, name = fields.get("version"), fields.get("name")
-    is_whole = type(version) is int and (version != VERSION or type(name) is str)
+    version = fields.get("version")
+    is_whole = type(version) is int and (version != 1 or type(fields.get("name")) is str)
     return fields if fields.get("journal") == "cuepool" and is_whole else None
 
 
 def is_start_of_header(text: bytes) -> bool:
-    start = header("").removesuffix(b'"}\n')
-    name = text[len(start) :]
-    return start.startswith(text[: len(start)]) and bool(_START_OF_NAME.fullmatch(name))
+    """Whether this is what a crash may leave of a header: its start, and nothing else."""
+    try:
+        _decode(text.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return _START_OF_HEADER.startswith(text[: len(_START_OF_HEADER)])
+    return False
 
 
 def item_line(fields: dict[str, Any]) -> bytes:
