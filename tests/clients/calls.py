@@ -7,9 +7,12 @@ import azure.core
 import azure.core.rest
 import botocore.config
 import botocore.session
+import curl_cffi
 import github
 import google.api_core.exceptions
 import google.genai
+import googleapiclient.http
+import httplib2
 import requests
 import slack_sdk
 import slack_sdk.web.async_client
@@ -36,7 +39,7 @@ def _raise_for_status():
 
 def aws(service, url, timeout=30):
     config = botocore.config.Config(
-        retries={"total_max_attempts": 1}, read_timeout=timeout, proxies={}
+        retries={"total_max_attempts": 1}, connect_timeout=timeout, read_timeout=timeout, proxies={}
     )
     client = botocore.session.Session().create_client(
         service,
@@ -57,6 +60,23 @@ def with_botocore(url, timeout=30):
 def with_google_api_core(url, timeout=30):
     # Google's generated REST transports make this call for every failed response.
     raise google.api_core.exceptions.from_http_response(requests.get(url, timeout=timeout))
+
+
+def with_google_api_client(url, timeout=30):
+    with closing(httplib2.Http(timeout=timeout, proxy_info=None)) as http:
+        googleapiclient.http.HttpRequest(http, lambda response, content: content, url).execute()
+
+
+def with_curl_cffi(url, timeout=30):
+    curl_cffi.get(url, timeout=timeout).raise_for_status()
+
+
+def with_curl_cffi_async(url, timeout=30):
+    async def get():
+        async with curl_cffi.AsyncSession() as session:
+            (await session.get(url, timeout=timeout)).raise_for_status()
+
+    asyncio.run(get())
 
 
 def _gemini(url, timeout):
@@ -84,7 +104,9 @@ def with_google_genai_async(url, timeout=30):
 def with_azure_core(url, timeout=30):
     with azure.core.PipelineClient(url, policies=[]) as client:
         request = azure.core.rest.HttpRequest("GET", url)
-        client.send_request(request, read_timeout=timeout).raise_for_status()
+        client.send_request(
+            request, connection_timeout=timeout, read_timeout=timeout
+        ).raise_for_status()
 
 
 def with_stripe(url, timeout=30):
@@ -122,7 +144,10 @@ ALL = [
     with_requests_retry,
     with_urllib3,
     with_botocore,
+    with_curl_cffi,
+    with_curl_cffi_async,
     with_google_api_core,
+    with_google_api_client,
     with_google_genai,
     with_azure_core,
     with_stripe,

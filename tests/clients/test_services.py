@@ -120,6 +120,13 @@ def test_s3(error_from, status, code, expected):
     assert kind(error_from(list_buckets, answer)) == expected
 
 
+@pytest.mark.parametrize(
+    ("status", "code"), [(403, "SignatureDoesNotMatch"), (400, "InvalidSignatureException")]
+)
+def test_a_wrong_secret_key_is_denied_by_aws(error_from, status, code):
+    assert kind(error_from(calls.with_botocore, respond(status, body={"__type": code}))) == "denied"
+
+
 def aws_exception_event(name):
     headers = b""
     for key, value in {b":message-type": b"exception", b":exception-type": name.encode()}.items():
@@ -166,6 +173,7 @@ google_clients = pytest.mark.parametrize(
     "call",
     [
         calls.with_google_api_core,
+        calls.with_google_api_client,
         calls.with_google_genai,
         pytest.param(
             calls.with_google_genai_async,
@@ -183,6 +191,7 @@ google_clients = pytest.mark.parametrize(
         (400, {"details": [google_detail("ErrorInfo", reason="API_KEY_INVALID")]}, "denied"),
         (429, {"message": "Your project has exceeded its monthly spending cap."}, "denied"),
         (403, {"errors": [{"reason": "rateLimitExceeded"}]}, "overload"),
+        (403, {"errors": [{"reason": "userRateLimitExceeded"}]}, "overload"),
         (403, {"errors": [{"reason": "forbidden"}]}, "other"),
         (503, {"status": "UNAVAILABLE"}, "overload"),
     ],

@@ -60,6 +60,8 @@ class _Client:
     statuses: Mapping[str, int] = field(default_factory=dict)  # of what `code` finds
     connection_errors: tuple[str, ...] = ()  # a timeout, or a lost or refused connection
     connect_errors: tuple[str, ...] = ()  # those that come before the request is sent
+    connect_message: str = ""  # a pattern for those, where the class does not tell
+    stand_in_statuses: tuple[int, ...] = ()  # made up for another client's error, its `cause`
     side_effects: bool = False  # whether any call may do its work twice if it is repeated
     setup_errors: tuple[str, ...] = ()  # what may hide behind one, and would only happen again
 
@@ -68,6 +70,14 @@ def _status_in_message(error: Exception) -> int | None:
     """This message is all that urllib3 keeps of a response."""
     match = re.fullmatch(r"too many (\d+) error responses", str(error))
     return int(match[1]) if match else None
+
+
+def _restated_error(error: Exception) -> Exception | None:
+    """The client's error that `error` was raised in place of, with no `from`."""
+    context = error.__context__
+    if isinstance(context, Exception) and _client_of(context) is not _CLIENTS["builtins"]:
+        return context
+    return None
 
 
 # Most clients agree on these, so they also serve those that the table lacks.
@@ -113,6 +123,11 @@ _CLIENTS = {
         ),
         connect_errors=("EndpointConnectionError", "ConnectTimeoutError"),
     ),
+    "curl_cffi": _Client(
+        connection_errors=("ConnectionError", "Timeout", "IncompleteRead", "ProxyError"),
+        connect_message=r"curl: \([67]\)|curl: \(28\) (Connection|Resolving|Failed to connect)",
+        setup_errors=("CertificateVerifyError",),
+    ),
     "github": _Client(body=("data",)),
     "google.api_core": _Client(
         status=("code",),
@@ -125,6 +140,7 @@ _CLIENTS = {
     "google.genai": _Client(
         status=("code",), body=("details",), connection_errors=("APIConnectionError",)
     ),
+    "googleapiclient": _Client(headers=("resp.items()",), body=("content",)),
     "grpc": _Client(
         headers=("trailing_metadata()",),
         code=("code().name",),
@@ -133,8 +149,17 @@ _CLIENTS = {
     ),
     "httpcore": _HTTPX,
     "httpcore2": _HTTPX,
+    "httplib2": _Client(
+        connection_errors=("ServerNotFoundError",), connect_errors=("ServerNotFoundError",)
+    ),
     "httpx": _HTTPX,
     "httpx2": _HTTPX,
+    "litellm": _Client(
+        headers=("litellm_response_headers.items()",),
+        body=("provider_error_body",),
+        cause=(_restated_error,),
+        stand_in_statuses=(408, 500),  # for any timeout; for a 529 or a failed connection
+    ),
     "openai": _Client(connection_errors=("APIConnectionError",)),
     "requests": _Client(
         cause=("args.*",),
@@ -175,7 +200,7 @@ def response_of(error: Exception) -> Response | None:
     client = _client_of(error)
     bodies = list(_bodies(error, client))
     status = next(_statuses(error, client, bodies), None)
-    if status is None:
+    if status is None or (status in client.stand_in_statuses and _restated_error(error)):
         return None
     delays = _find(str, bodies, "*.details.*.retryDelay", "*.details.*.retry_delay.ToJsonString()")
     follows_a_write = _is_write(error, *_EARLIER_METHODS) and not _is_write(error, *_METHOD)
@@ -197,7 +222,13 @@ def is_connection_error(error: Exception) -> bool:
 
 
 def is_connect_error(error: Exception) -> bool:
+    if (pattern := _client_of(error).connect_message) and re.search(pattern, str(error)):
+        return True
     return any(name in client.connect_errors for client, name in _known_classes(error))
+
+
+def is_timeout(error: Exception) -> bool:
+    return any("Timeout" in name for _, name in _known_classes(error))
 
 
 def may_have_side_effects(error: Exception) -> bool:

@@ -20,7 +20,7 @@ AWS = _statuses(
     (429, "TransactionInProgressException PriorRequestNotComplete"),
     (408, "RequestTimeout RequestTimeoutException"),
     (401, "InvalidAccessKeyId InvalidClientTokenId UnrecognizedClientException"),
-    (401, "ExpiredToken ExpiredTokenException"),
+    (401, "ExpiredToken ExpiredTokenException SignatureDoesNotMatch InvalidSignatureException"),
     # Inside Bedrock's event streams
     (429, "throttlingException"),
     (503, "serviceUnavailableException"),
