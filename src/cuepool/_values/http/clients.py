@@ -18,6 +18,8 @@ _Path: TypeAlias = str | Callable[[Any], object]
 
 # A larger body is a page or a download, and not worth decoding on the event loop.
 _LARGEST_BODY = 65_536
+# Causes can form a circle.
+_MOST_CAUSES = 100
 _WRITES = frozenset({"POST", "PATCH"})
 # In httpx and requests, in aiohttp, and in urllib3
 _METHOD = ("response.request.method", "response.method", "response._original_response._method")
@@ -213,8 +215,15 @@ def status_of(response: Any) -> int | None:
     return status if isinstance(status, int) else None
 
 
-def cause_of(error: Exception) -> Exception | None:
-    return next(_find(Exception, error, *_client_of(error).cause, *_USUAL.cause), None)
+def causes_of(error: object) -> Iterator[Exception]:
+    for _ in range(_MOST_CAUSES):
+        if not isinstance(error, Exception):
+            return
+        yield error
+        if isinstance(error, ExceptionGroup):
+            error = error.exceptions[0] if len(error.exceptions) == 1 else None
+        else:
+            error = next(_find(Exception, error, *_client_of(error).cause, *_USUAL.cause), None)
 
 
 def is_connection_error(error: Exception) -> bool:
