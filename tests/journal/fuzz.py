@@ -3,6 +3,7 @@
 python -m tests.journal.fuzz ROUNDS FOLDER
 """
 
+import json
 import logging
 import os
 import random
@@ -13,19 +14,43 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuepool import Journal, PoolValidationError
+from cuepool._journal import report
 
+from .objects import OBJECTS
 from .support import SAMPLE_FILE, exactly, resume, rewritten, sealed
 from .values import SAMPLE
 
 LINES = SAMPLE_FILE.read_bytes().splitlines(keepends=True)
+OBJECT_LINES = SAMPLE_FILE.with_name("version-2-objects.jsonl").read_bytes().splitlines(True)
 SCRAPS = [b"\n", b"\r", b"\0", b"\xff", b'"', b"\\", b"}", b"[" * 5000, b"9" * 5000, b"1e999"]
 TAGS = [
     *("int", "float", "complex", "str", "bytes", "bytearray", "list", "tuple", "set", "frozenset"),
     *("deque", "dict", "OrderedDict", "Counter", "date", "time", "datetime", "timedelta"),
     *("timezone", "ZoneInfo", "Decimal", "UUID", "Path", "PurePosixPath", "PureWindowsPath"),
     *("eval", "getattr", "pickle"),
+    *(0, 0, 0, 1, 1, 2, -1),
 ]
 PARTS = [None, True, 0, -1, 10**10, 10**30, 1e308, "", "a", "1e999999999", "sNaN", "../a", "UTC"]
+PARTS += [
+    "|O",
+    "<f8",
+    "V0",
+    "(1000000000,)f8",
+    "AAAAAAAAAAA=",
+    {},
+    {"__class__": 1, "x": 1, "y": 2},
+]
+DESCRIPTIONS = [it for line in OBJECT_LINES[1:] for it in json.loads(line)["classes"]]
+NAMES = [name for _, name, *_ in DESCRIPTIONS]
+NAMES += [
+    "os:system",
+    "subprocess:Popen",
+    "pickle:loads",
+    "this:s",
+    "venv.__main__:main",
+    "a:<locals>.b",
+]
+NAMES += ["numpy:memmap", "numpy:object_", "builtins:type", "pydantic:BaseModel", "enum:Enum"]
 RUNS_CODE = {"pickle.find_class", "os.system", "subprocess.Popen"}
 
 
@@ -54,8 +79,41 @@ def forged(line, rng):
     return rewritten(line, encoding="typed", value=typed(rng))
 
 
+def mutated(data, rng):
+    """Typed data with one part replaced, at any depth."""
+    if not (data and isinstance(data, list | dict)) or rng.random() < 0.2:
+        return typed(rng, depth=1)
+    place = rng.choice(list(data) if isinstance(data, dict) else range(len(data)))
+    data[place] = mutated(data[place], rng)
+    return data
+
+
+def with_forged_objects(line, rng):
+    fields = json.loads(line)
+    classes, value = fields["classes"], mutated(fields["value"], rng)
+    place, name = rng.randrange(len(classes)), rng.choice(NAMES)
+    match rng.randrange(6):
+        case 0:
+            classes[place] = rng.choice(DESCRIPTIONS)
+        case 1:
+            classes[place][1] = rng.choice([name, [name, rng.choice(NAMES)]])
+        case 2:
+            classes = mutated(classes, rng)
+    head = {name: fields[name] for name in ("hash", "occurrence", "status", "encoding")}
+    return rewritten(json.dumps(head), classes=classes, value=value)
+
+
+def try_objects(rng, path):
+    lines = [with_forged_objects(line, rng) for line in OBJECT_LINES[1:]]
+    path.write_bytes(b"".join([OBJECT_LINES[0], *lines]))
+    assert all(json.loads(line) for line in report.results(str(path)))
+    resume(Journal(path, name="job", redo="unloadable"), range(len(OBJECTS)))
+    assert not {"this", "venv"} & sys.modules.keys()
+
+
 def try_one(seed, path):
     rng = random.Random(seed)
+    try_objects(rng, path)
     is_forged = seed % 2
     if is_forged:
         data = LINES[0] + b"".join(forged(line, rng) for line in LINES[1:])
@@ -64,6 +122,9 @@ def try_one(seed, path):
     path.write_bytes(data)
     with suppress(PoolValidationError):
         list(Journal.read(path))
+    with suppress(PoolValidationError):
+        list(report.summary(str(path)))
+        list(report.results(str(path)))
     try:
         results, _ = resume(path, [item for item, _ in SAMPLE], lambda item: "ran")
     except PoolValidationError:

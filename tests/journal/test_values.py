@@ -6,17 +6,17 @@ import sys
 import threading
 from collections import defaultdict
 from datetime import timedelta, timezone
+from fractions import Fraction
 
 import numpy
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from openai.types.chat import ChatCompletion
 
 from cuepool import Journal, PoolError, PoolValidationError
 
-from .support import exactly, resume, rewritten
-from .values import SAMPLE, Order, Point, Size
+from .support import complaints, exactly, resume, rewritten
+from .values import SAMPLE, Order
 
 ZONES = st.none() | st.timezones() | st.just(timezone(timedelta(seconds=1)))
 TEXT = st.text(st.sampled_from('a"\\\n\r\0\x7f\x85\xe9\u2028\ud83d\ude00\ufeff\U0001f600'))
@@ -68,23 +68,12 @@ def nested(depth):
     return [nested(depth - 1)] if depth else []
 
 
-COMPLETION = ChatCompletion.construct(
-    id="1",
-    model="small",
-    choices=[{"index": 0, "message": {"role": "assistant", "content": "yes"}}],
-    usage={"total_tokens": 3},
-)
-
-
 @pytest.mark.parametrize(
     ("value", "name"),
     [
-        ({"order": [Order(1, ())]}, "values.Order"),
-        (Point(1, 2), "values.Point"),
-        (Size.SMALL, "values.Size"),
-        (numpy.float64(1), "numpy.float64"),
+        ({"order": [Order(1, Fraction(1, 3))]}, "fractions.Fraction"),
+        (numpy.array([None]), "numpy.ndarray"),
         (defaultdict(list), "collections.defaultdict"),
-        (COMPLETION, "ChatCompletion"),
         (nested(150), "builtins.list"),
     ],
 )
@@ -101,7 +90,7 @@ def test_any_other_class_is_stored_with_one_warning_and_needs_trust(path, caplog
     results, ran = resume(Journal(path, name="job", trust=True), [1, 2, 3], lambda item: value)
     assert (results, exactly(results), ran) == ([value] * 3, exactly([value] * 3), [3])
     assert [entry.value for entry in Journal.read(path, trust=True)] == [value] * 3
-    assert caplog.messages == [warning]
+    assert complaints(caplog.messages) == [warning]
 
 
 class MakesFolder:
@@ -136,10 +125,24 @@ def test_a_value_that_cannot_be_stored_stops_the_call(path, value):
     assert [entry.value for entry in Journal.read(path)] == ["kept"]
 
 
+class Plain:
+    pass
+
+
 def test_a_class_that_is_gone_stops_the_call_and_nothing_is_paid_for_again(path, monkeypatch):
     journal, ran = Journal(path, name="job", trust=True), []
-    resume(journal, [0], lambda item: Point(1, 2))
-    monkeypatch.delattr(sys.modules[Point.__module__], "Point")
-    with pytest.raises(PoolError, match=r"Point.*no longer loads"):
-        resume(journal, [0], ran.append)
+    resume(journal, [1, 2], lambda item: Plain())
+    monkeypatch.delattr(sys.modules[__name__], "Plain")
+    with pytest.raises(PoolError, match=r"2 results.*Plain.*no longer loads.*unloadable"):
+        resume(journal, [0, 1, 2], ran.append)
     assert not ran
+    assert resume(Journal(path, name="job", redo="unloadable"), [1, 2]) == ([1, 2], [1, 2])
+    assert resume(path, [1, 2]) == ([1, 2], [])
+
+
+def test_a_pickle_that_is_cut_short_costs_only_its_item(path):
+    journal = Journal(path, name="job", trust=True)
+    resume(journal, [1, 2], Fraction)
+    *kept, line = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(b"".join(kept) + rewritten(line, value=json.loads(line)["value"][:20]))
+    assert resume(journal, [1, 2]) == ([Fraction(1), 2], [2])

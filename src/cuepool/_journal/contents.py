@@ -9,8 +9,9 @@ from collections.abc import Hashable, Iterator
 from .._values.errors import PoolValidationError
 from . import lines
 from .index import Index
-from .lines import Header
+from .lines import Head, Header
 from .reader import Reader
+from .results import ClassSamples
 
 logger = logging.getLogger("cuepool")
 
@@ -19,6 +20,7 @@ _MOST_LOGGED = 20
 _BYTES_IN_A_STEP = 16_384
 _SMALLEST_KEPT = 16_384
 _MOST_KEPT = 4
+USE_ANOTHER_PATH = ". Give journal= a path of its own, where no file is yet"
 
 
 class Contents:
@@ -27,6 +29,7 @@ class Contents:
     def __init__(self, *, orders_all_keys: bool = False) -> None:
         self._orders_all_keys = orders_all_keys
         self.index = Index(orders_all_keys)
+        self.class_samples = ClassSamples()
         # The jobs whose lines count. There are several where journals were joined.
         self.jobs: list[Header] = []
         self.used_tokens: set[str] = set()
@@ -49,7 +52,7 @@ class Contents:
                 raise _not_a_journal(reader.path)
             head = lines.parse_head(line) if self.version else None
             if head is not None:
-                reader.note(head)
+                self.class_samples.note(head)
                 self.index.add(head, self.end)
             elif not self._keeps(line, reader.path):
                 break
@@ -66,10 +69,14 @@ class Contents:
         if self._damaged > max(_MOST_LOGGED, damaged_before):
             logger.warning("journal %s has %d damaged lines in all", reader.path, self._damaged)
 
+    def latest_heads(self, reader: Reader) -> Iterator[Head]:
+        """Each item's latest line, oldest first. It is for an index with no claims."""
+        yield from filter(None, map(reader.head_at, self.index.offsets()))
+
     def add_header(self, header: Header) -> None:
         change = header.get("change")
         if change == "restart":
-            self.index = Index(self._orders_all_keys)
+            self.index, self.class_samples = Index(self._orders_all_keys), ClassSamples()
         if change in ("accept", "restart") or not self.index.fulfilled:
             self.jobs.clear()
         elif change == "update" or self.jobs[-1] == header:
@@ -130,5 +137,5 @@ def take_kept(path: str, stamp: Hashable) -> Contents | None:
 def _not_a_journal(path: str) -> PoolValidationError:
     return PoolValidationError(
         f"{path} is not a journal, and was left as it is: its first line is no "
-        "journal's header in UTF-8. Give journal= a path of its own, where no file is yet"
+        f"journal's header in UTF-8{USE_ANOTHER_PATH}"
     )

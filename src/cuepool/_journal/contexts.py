@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from .._values.context import RecordContext
-from .._values.hashing import NoStableHash, stable_hash
+from .._values.hashing import Hash, NoStableHash
 
 
 class Fields:
@@ -14,12 +15,13 @@ class Fields:
     A value with no stable hash raises `NoStableHash`, or unless `strict` counts as any other.
     """
 
-    def __init__(self, context: RecordContext, *, strict: bool) -> None:
+    def __init__(self, context: RecordContext, hash: Hash, *, strict: bool) -> None:
         self._contexts = _with_members(context)
-        hash = stable_hash if strict else _loose_hash
+        self._hash, self._loose_hash = hash, partial(hash, substitute=lambda unknown: None)
+        hash = hash if strict else self._loose_hash
         # Hashes, so that a list that the function appends to is seen to have changed.
         self.given = [{name: hash(ctx[name]) for name in ctx} for ctx in self._contexts]
-        self._values = [_as_dict(ctx) for ctx in self._contexts]
+        self.values = [_as_dict(ctx) for ctx in self._contexts]
 
     def changes(self) -> list[dict[str, Any]]:
         """What was set and deleted in each context. Other fields may hold secrets."""
@@ -52,7 +54,7 @@ class Fields:
         if name not in self.given[member]:
             return True
         # One that was replaced may be an equal copy, which has come back from another process.
-        hash = _loose_hash if value is self._values[member][name] else stable_hash
+        hash = self._loose_hash if value is self.values[member][name] else self._hash
         try:
             return hash(value) != self.given[member][name]
         except NoStableHash:
@@ -65,7 +67,3 @@ def _with_members(context: RecordContext) -> list[RecordContext]:
 
 def _as_dict(context: RecordContext) -> dict[str, Any]:
     return {name: context[name] for name in context}
-
-
-def _loose_hash(value: object) -> str:
-    return stable_hash(value, lambda unknown: None)

@@ -62,6 +62,11 @@ class Index:
         entry = self._items[slot & 255].get(slot, 0)
         return _unpack(entry)[0] if entry < 0 else 0
 
+    def knows(self, hash: str) -> bool:
+        """Whether an item with this hash has a line, or has come up in this run."""
+        slot = _slot(hash, 1)
+        return slot in self._items[slot & 255]
+
     def claim(self, hash: str) -> tuple[int, int, int]:
         """Count an occurrence. Gives its number and the offsets of its latest and first lines.
 

@@ -15,6 +15,7 @@ from .._values.errors import PoolValidationError
 from .contents import Contents
 from .file import open_regular
 from .reader import Reader
+from .results import ResultLoader
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +151,8 @@ class Journal:
             trust: Whether pickled results may load, which can run any code. False by default.
 
         Raises:
-            PoolError: If the file cannot be read, or is no journal.
+            PoolError: If the file cannot be read or is no journal, or if a result's class is not
+                imported. `python -m cuepool PATH --results` needs no classes.
         """
         return _entries(_checked_path(path), checks.flag("trust", trust))
 
@@ -180,13 +182,15 @@ def _checked_token(option: str, token: object) -> str | None:
 
 
 def _entries(path: str, trust: bool) -> Iterator[JournalEntry]:
-    with closing(Reader(path, open_regular(path, "r"), trust)) as reader:
+    with closing(Reader(path, open_regular(path, "r"))) as reader:
         contents = Contents()
         for _ in contents.read(reader):
             pass
-        for offset in contents.index.offsets():
-            head = reader.head_at(offset)
-            if head is not None and (fields := reader.load(head)) is not None:
+        loader = ResultLoader(path, trust)
+        for _ in loader.check(contents.class_samples, contents.latest_heads(reader)):
+            pass
+        for head in contents.latest_heads(reader):
+            if (fields := loader.load(head)) is not None:
                 yield JournalEntry(
                     hash=head["hash"].decode(),
                     occurrence=int(head["occurrence"]),

@@ -17,7 +17,14 @@ from typing import Any
 
 from .._values.context import RecordContext
 from .._values.errors import PoolError, PoolValidationError
-from .._values.hashing import NoStableHash, combined_hash, item_hash, stable_hash
+from .._values.hashing import (
+    Hash,
+    NoStableHash,
+    combined_hash,
+    holds_more_than_fields,
+    item_hash,
+    stable_hash,
+)
 from . import codec, lines
 from .contents import Contents, keep, take_kept
 from .contexts import Fields
@@ -27,6 +34,7 @@ from .identity import JobIdentity
 from .journal import Journal
 from .lines import Header
 from .reader import Reader
+from .results import ResultLoader, ResultWriter
 from .shared_parts import SharedParts, Snapshot
 
 logger = logging.getLogger("cuepool")
@@ -77,7 +85,9 @@ class JournalRun:
         self._shared_parts = SharedParts()
         self._is_open = False
         self._has_run_items = False
-        self._pickled: set[str] = set()
+        self._results = ResultWriter(journal.path, journal.trust)
+        self._loader = ResultLoader(journal.path, journal.trust, journal.redo == "unloadable")
+        self._has_warned_of_ambiguity = False
         self.replayed = 0
         self._changed = 0  # replayed items that are no longer what they were
         self._notice_due: float | None = None
@@ -87,11 +97,14 @@ class JournalRun:
     def open(self) -> Iterator[None]:
         """Lock and index the file. It is not written until all of it has been accepted."""
         journal = self._journal
-        self._reader = Reader(journal.path, self._writer.lock(), journal.trust)
+        self._reader = Reader(journal.path, self._writer.lock())
         self._contents = contents = take_kept(journal.path, self._stamp()) or self._contents
         yield from contents.read(self._reader)
         is_new = not contents.version
         header = self._identity.open(contents)
+        if header is None or header.get("change") != "restart":
+            latest_heads = contents.latest_heads(self._reader)
+            yield from self._loader.check(contents.class_samples, latest_heads)
         self._writer.resume_at(contents.end, is_new=is_new)
         self._writer.append(b"" if contents.ends_with_newline else b"\n")
         if header is not None:
@@ -207,9 +220,7 @@ class JournalRun:
         try:
             if entry.fields is not None and (changes := entry.fields.changes()):
                 stored["context"] = changes
-            if not all(map(codec.is_json, stored.values())):
-                stored = self._encoded(stored)
-            self._append(entry, "fulfilled", stored)
+            self._append(entry, "fulfilled", self._results.fields(stored))
         except PoolError:
             raise
         except Exception as error:  # another thread is changing it, say
@@ -225,14 +236,48 @@ class JournalRun:
     def _identify(
         self, identity: object, context: RecordContext | None
     ) -> tuple[str, Fields | None]:
+        if self._contents.version_1_end and (old := self._as_in_version_1(identity, context)):
+            return old
+        return self._hashed(identity, context, item_hash)
+
+    def _as_in_version_1(
+        self, identity: object, context: RecordContext | None
+    ) -> tuple[str, Fields | None] | None:
+        """The hash that the item had in version 1, if its lines are there and surely its own."""
+        index = self._contents.index
+        try:
+            old, fields = self._hashed(identity, context, stable_hash)
+        except PoolValidationError:
+            return None
+        if not index.knows(old):
+            return None
+        if not holds_more_than_fields((identity, fields and fields.values)):
+            return old, fields
+        with suppress(PoolValidationError):
+            if index.knows(self._hashed(identity, context, item_hash)[0]):
+                return None
+        if index.peek(old, 1) and not index.peek(old, 2):
+            return old, fields
+        if not self._has_warned_of_ambiguity:
+            self._has_warned_of_ambiguity = True
+            logger.warning(
+                "journal %s: cuepool 0.2 could not tell some items apart, as they differ only in "
+                "attributes that are not fields. They run again, so that each gets its own result",
+                self._journal.path,
+            )
+        return None
+
+    def _hashed(
+        self, identity: object, context: RecordContext | None, hash_of: Hash
+    ) -> tuple[str, Fields | None]:
         has_id = self._journal.id is not None
         where = "what id= returns" if has_id else "an item"
         try:
-            hash = stable_hash(identity)
+            hash = hash_of(identity)
             if context is None:
                 return hash, None
             where = "a field of ctx"
-            fields = Fields(context, strict=not has_id)
+            fields = Fields(context, hash_of, strict=not has_id)
             # A function that only starts to take ctx has the same items as before.
             return combined_hash(hash, fields.given) if any(fields.given) else hash, fields
         except NoStableHash as error:
@@ -247,7 +292,7 @@ class JournalRun:
             raise PoolError(
                 f"journal {self._journal.path} was changed while the job ran: run the job again"
             )
-        line = self._reader.load(head)
+        line = self._loader.load(head)
         if line is None:
             return
         if head["fulfilled"] is None:
@@ -261,32 +306,6 @@ class JournalRun:
             self.replayed += 1
             if entry.item_hash is not None:
                 self._changed += line.get("item", entry.item_hash) != entry.item_hash
-
-    def _encoded(self, stored: dict[str, Any]) -> dict[str, Any]:
-        try:
-            return {"encoding": "typed"} | {k: codec.to_typed(part) for k, part in stored.items()}
-        except codec.Unlisted as unlisted:
-            name = str(unlisted)
-        try:
-            pickles = {field: codec.to_pickle(part) for field, part in stored.items()}
-            if name not in self._pickled:
-                # Better to learn now than after the whole job that it will not come back.
-                for text in pickles.values():
-                    codec.from_pickle(text)
-        except Exception as error:
-            raise PoolError(
-                f"journal {self._journal.path} cannot store a result that holds a {name}, since "
-                "it does not survive pickling: return plain data, such as a dict of what you need"
-            ) from error
-        if not self._pickled and not self._journal.trust:
-            logger.warning(
-                "journal %s: a result holds a %s, so it is stored as a pickle. Loading that can "
-                "run code, so to resume you will need Journal(path, trust=True)",
-                self._journal.path,
-                name,
-            )
-        self._pickled.add(name)
-        return {"encoding": "pickle", "class": name} | pickles
 
     def _append(self, entry: Entry, status: str, outcome: dict[str, Any]) -> None:
         line = {"hash": entry.hash, "occurrence": entry.occurrence, "status": status}
@@ -307,7 +326,7 @@ class JournalRun:
     def _stamp(self) -> Hashable:
         """What must be the same for an earlier call's view of the file to hold for this one."""
         file = self._writer.stamp()
-        return file and (file, self._journal.trust, self._redo is None)
+        return file and (file, self._redo is None)
 
     def _report_replay(self, so_far: str = "") -> None:
         self._notice_due = None

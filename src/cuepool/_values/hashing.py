@@ -16,6 +16,7 @@ from typing import Any, NoReturn, TypeAlias
 from .attributes import attributes_of, base_names
 
 Substitute: TypeAlias = Callable[[Any], object]
+Hash: TypeAlias = Callable[..., str]  # `stable_hash` or `item_hash`
 _Split: TypeAlias = Callable[[Any], tuple[Any, ...]]
 _Splitter: TypeAlias = Callable[[type], _Split | None]
 
