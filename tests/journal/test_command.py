@@ -119,6 +119,27 @@ def test_both_recipes_give_one_row_for_each_item_with_its_own_types(path, comman
     assert sorted(pandas.DataFrame(Journal.read(path))["value"]) == sorted(codes)
 
 
+async def test_records_of_every_kind_make_one_table(path):
+    def ask_or_cancel(number):
+        return pool.cancel() if number == 4 else ask(number)
+
+    pool, journal = Pool(1), Journal(path, name="job")
+    await pool.map(ask, [1], journal=journal)
+    records = await pool.map_settled(
+        ask_or_cancel, [1, 2, 3, 4, 5], journal=journal, retry=2, buffer=1
+    )
+    rows = [record.as_dict() for record in records]
+    assert " ".join(pandas.DataFrame(rows)) == (
+        "index item status value error http_status attempts replayed"
+    )
+    assert [tuple(rows[index].values()) for index in (0, 1, 2, 4)] == [
+        (0, 1, "fulfilled", 1.0, None, None, 0, True),
+        (1, 2, "fulfilled", 0.5, None, None, 1, False),
+        (2, 3, "rejected", None, "HTTPError", 404, 2, False),
+        (4, 5, "cancelled", None, None, None, 0, False),
+    ]
+
+
 @pytest.mark.parametrize("options", [(), ["--results"]])
 def test_stored_text_sends_no_control_codes(path, command, options):
     text = "\x1b]0;title\x07\x9b2J\r\x7f\u202e"

@@ -9,11 +9,55 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+class _Record:
+    __slots__ = ()
+
+    def as_dict(self: Any) -> dict[str, Any]:
+        """The same keys for every kind of record, so that a list of these makes a DataFrame.
+
+        Returns:
+            `index`, `item`, `status`, `value`, `error`, `http_status`, `attempts` and `replayed`.
+            `error` is the name of the error's class, as in a journal, and `http_status` the status
+            that the error stands for. What a record lacks is `None`, or for `replayed`, `False`.
+
+        Example:
+            ```python
+            from cuepool import Pool
+
+            records = await Pool(4).map_settled(int, ["1", "two"])
+            print([record.as_dict()["error"] for record in records])
+            ```
+        """
+        error = http_status = None
+        if self.status == "rejected":
+            from .http_status import http_status_of
+
+            error, http_status = type(self.reason).__name__, http_status_of(self.reason)
+        return {
+            "index": self.index,
+            "item": self.item,
+            "status": self.status,
+            "value": getattr(self, "value", None),
+            "error": error,
+            "http_status": http_status,
+            "attempts": self.attempts,
+            "replayed": getattr(self, "replayed", False),
+        }
+
+
 # These are not frozen: that triples the cost of making one, and one is made per item.
-# `attempts` counts those that were started. It is how an outcome came about, and no part of it.
 @dataclass(slots=True)
-class Fulfilled(Generic[T, R]):
-    """The item at `index` gave `value`: in an earlier run, if it was `replayed` from a journal."""
+class Fulfilled(_Record, Generic[T, R]):
+    """The record of an item that succeeded.
+
+    Attributes:
+        status: `"fulfilled"`.
+        index: The item's place in the input, from 0.
+        item: The item.
+        value: What the function returned.
+        replayed: Whether the value came from a journal.
+        attempts: How many were started in this run. It does not count in `==`.
+    """
 
     status: ClassVar[Literal["fulfilled"]] = "fulfilled"
     index: int
@@ -24,8 +68,16 @@ class Fulfilled(Generic[T, R]):
 
 
 @dataclass(slots=True)
-class Rejected(Generic[T]):
-    """The item at `index` failed for good with the error `reason`."""
+class Rejected(_Record, Generic[T]):
+    """The record of an item that failed for good.
+
+    Attributes:
+        status: `"rejected"`.
+        index: The item's place in the input, from 0.
+        item: The item.
+        reason: The error.
+        attempts: How many were started. It does not count in `==`.
+    """
 
     status: ClassVar[Literal["rejected"]] = "rejected"
     index: int
@@ -35,8 +87,16 @@ class Rejected(Generic[T]):
 
 
 @dataclass(slots=True)
-class Cancelled(Generic[T]):
-    """The item at `index` was cancelled; `reason` is the one given to the cancel."""
+class Cancelled(_Record, Generic[T]):
+    """The record of an item that was cancelled.
+
+    Attributes:
+        status: `"cancelled"`.
+        index: The item's place in the input, from 0.
+        item: The item.
+        reason: The reason that was given to the cancel.
+        attempts: How many were started. It does not count in `==`.
+    """
 
     status: ClassVar[Literal["cancelled"]] = "cancelled"
     index: int
