@@ -23,10 +23,11 @@ _MOST_CAUSES = 100
 _WRITES = frozenset({"POST", "PATCH"})
 # In httpx and requests, in aiohttp, and in urllib3
 _METHOD = ("response.request.method", "response.method", "response._original_response._method")
-_EARLIER_METHODS = (
+_EARLIER_METHODS: tuple[_Path, ...] = (
     "response.history.*.request.method",
     "response.history.*.method",
-    "response.retries.history.*.method",
+    # urllib3 forgets the method of a request that got a 303, which is nearly always a POST.
+    lambda error: any(it.status == 303 for it in error.response.retries.history) and "POST",
 )
 
 
