@@ -126,7 +126,7 @@ async def test_records_of_every_kind_make_one_table(path):
     pool, journal = Pool(1), Journal(path, name="job")
     await pool.map(ask, [1], journal=journal)
     records = await pool.map_settled(
-        ask_or_cancel, [1, 2, 3, 4, 5], journal=journal, retry=2, buffer=1
+        ask_or_cancel, [1, 2, 3, 4, 5], journal=journal, retry=1, buffer=1
     )
     rows = [record.as_dict() for record in records]
     assert " ".join(pandas.DataFrame(rows)) == (
