@@ -1,3 +1,4 @@
+import re
 import signal
 import sqlite3
 import subprocess
@@ -29,7 +30,8 @@ def test_the_example_stops_on_ctrl_c_and_a_second_run_fills_the_rest(tmp_path):
     left = 1500 - sum(it.status == "fulfilled" for it in Journal.read(f"{path}.journal.jsonl"))
     assert 0 < left <= 1500 - len(filled(path))
     second = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-    assert (second.returncode, second.stderr) == (0, "")
+    assert second.returncode == 0
+    assert re.fullmatch(r"journal .*: replayed \d+ stored results\n", second.stderr)
     assert second.stdout.startswith(f"{left} looked up, 0 failed")
     rows = filled(path)
     assert len(rows) == 1500

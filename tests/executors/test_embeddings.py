@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,7 +21,8 @@ def test_the_example_loads_a_model_for_each_worker_and_resumes(tmp_path):
     def run():
         command = [sys.executable, SCRIPT, texts, vectors]
         done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-        assert (done.returncode, done.stderr) == (0, "")
+        assert done.returncode == 0
+        assert re.fullmatch(r"(journal .*: replayed \d+ stored results?\n)?", done.stderr)
         assert "line 11 is skipped" in done.stdout
         assert done.stdout.endswith("598 texts embedded\n")
         loads = [line for line in done.stdout.splitlines() if "loads the model" in line]

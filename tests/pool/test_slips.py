@@ -9,7 +9,7 @@ import pickle
 import pandas
 import pytest
 
-from cuepool import AbortSignal, Pool, PoolValidationError, Rate, Retry, stream
+from cuepool import AbortSignal, Pool, PoolDeadlockError, PoolValidationError, Rate, Retry, stream
 
 from .. import loops
 from ..loops import now, turns
@@ -163,7 +163,7 @@ def test_added_tasks_that_the_end_of_the_loop_cancels_are_logged(kind, concurren
 
 
 @pytest.mark.parametrize("inner", ["run", "add", "map"])
-async def test_a_deadlock_through_gather_is_logged_once_with_its_cause(inner, caplog):
+async def test_a_deadlock_through_gather_is_an_error_that_names_its_cause(inner):
     async def child():
         return await getattr(pool, inner)(nap, [1] if inner == "map" else 1)
 
@@ -171,14 +171,9 @@ async def test_a_deadlock_through_gather_is_logged_once_with_its_cause(inner, ca
         await asyncio.gather(child(), child())
 
     pool = Pool(2)
-    caller = asyncio.create_task(pool.map(parent, range(2)))
-    await nap(9)
-    assert caplog.messages == []
-    await nap(99)
-    [message] = caplog.messages
-    assert "every slot is held by a task that itself awaits this pool" in message
-    pool.resize(concurrency=3)
-    await caller
+    with pytest.raises(PoolDeadlockError, match="every slot is held by a task that itself awaits"):
+        await pool.map(parent, range(2))
+    await pool.drain()
 
 
 async def test_a_long_wait_through_gather_that_can_end_is_not_logged(caplog):

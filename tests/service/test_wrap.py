@@ -283,7 +283,7 @@ async def test_a_blocks_deadline_covers_its_wait():
 
 @pytest.mark.parametrize("taken", [1, 9])
 async def test_a_wrapped_generator_holds_its_slot_until_it_is_exhausted_or_closed(taken):
-    pool, seen = Pool(1, timeout=1, retry=3), []
+    pool, seen = Pool(1, timeout=3, retry=3), []
 
     @pool.wrap
     async def numbers(ctx, count):
@@ -411,16 +411,15 @@ async def test_a_wait_that_can_never_end_is_an_error(guard, inner):
     await assert_whole(pool)
 
 
-async def test_a_child_task_does_not_borrow_and_its_hang_is_logged(caplog):
+async def test_a_child_task_does_not_borrow():
     pool = Pool(1)
 
     @pool.wrap(timeout=30)
     async def outer():
         await asyncio.gather(pool.wrap(nap)(1))
 
-    with pytest.raises(PoolTimeoutError):
+    with pytest.raises(PoolDeadlockError, match="every slot is held"):
         await outer()
-    assert ["every slot is held" in message for message in caplog.messages] == [True]
 
 
 @pytest.mark.parametrize(

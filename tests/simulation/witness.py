@@ -69,30 +69,45 @@ class Task:
 
 
 async def perform(task):
-    witness = task.witness
-    witness.enter(task)
-    duration, ending, manner = task.script[(task.attempts - 1) % len(task.script)]
+    task.witness.enter(task)
     try:
-        try:
-            if duration is not None:
-                await asyncio.sleep(duration)
-            if ending == "nest":
-                await witness.nest(task)
-        except asyncio.CancelledError:
-            await _react(task, manner)
-        if ending == "fail":
-            raise Flaky
-        if ending == "overload":
-            witness.held_until[task.key] = max(witness.held_until[task.key], now() + 1.5)
-            raise Overloaded(1.5)
-        if ending == "cancel":
-            raise asyncio.CancelledError
-        if ending == "scribble":
-            scribble.set(task)
+        await _follow(task, task.attempts - 1)
         task.returned = True
         return task
     finally:
-        witness.leave(task)
+        task.witness.leave(task)
+
+
+async def produce(task, items):
+    """A generator that takes a step of the task's script before each item."""
+    task.witness.enter(task)
+    try:
+        for index, item in enumerate(items):
+            await _follow(task, task.attempts - 1 + index)
+            yield item
+    finally:
+        task.witness.leave(task)
+
+
+async def _follow(task, step):
+    witness = task.witness
+    duration, ending, manner = task.script[step % len(task.script)]
+    try:
+        if duration is not None:
+            await asyncio.sleep(duration)
+        if ending == "nest":
+            await witness.nest(task)
+    except asyncio.CancelledError:
+        await _react(task, manner)
+    if ending == "fail":
+        raise Flaky
+    if ending == "overload":
+        witness.held_until[task.key] = max(witness.held_until[task.key], now() + 1.5)
+        raise Overloaded(1.5)
+    if ending == "cancel":
+        raise asyncio.CancelledError
+    if ending == "scribble":
+        scribble.set(task)
 
 
 async def perform_with_ctx(task, ctx):
@@ -130,6 +145,7 @@ class Witness:
         self.concurrency = Setting(concurrency)
         self.per_key = Setting(per_key)
         self.unpaused = Setting(True)
+        self.unpaused_keys = defaultdict(lambda: Setting(True))
         self.rate = self.key_rate = None
         self.serial = itertools.count().__next__
         self.running = Counter()
@@ -154,6 +170,7 @@ class Witness:
         require(scribble.get() is None, "a task saw what another had set")
         self._count_start(None, self.rate)
         if key is not None:
+            require(self.unpaused_keys[key].loosest, "a task started while its key was paused")
             require(self.running[key] < self.per_key.loosest, "too many tasks of a key ran")
             self._count_start(key, self.key_rate)
             later = [it for it in self.started[key] if it.serial > task.serial]
@@ -186,11 +203,16 @@ class Witness:
         self.running[task.key] -= 1
 
     def is_open(self, key):
-        """Whether no rate or hold can be what keeps the key, or for None the pool, waiting."""
+        """Whether no pause, rate or hold can be keeping the key, or for None the pool, waiting."""
         rate, starts = (self.rate if key is None else self.key_rate), self.starts[key]
         rested = rate is None or not starts or starts[-1] + 2 * rate.per < now()
-        return rested and self.held_until[key] < now()
+        return rested and self.unpaused_keys[key].value and self.held_until[key] < now()
 
     def settle(self):
-        for setting in (self.concurrency, self.per_key, self.unpaused):
+        for setting in (
+            self.concurrency,
+            self.per_key,
+            self.unpaused,
+            *self.unpaused_keys.values(),
+        ):
             setting.settle()

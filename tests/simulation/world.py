@@ -4,7 +4,8 @@ import asyncio
 import contextvars
 import random
 from collections import Counter
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from functools import partial
 
 from cuepool import (
     AbortSignal,
@@ -14,6 +15,7 @@ from cuepool import (
     Hooks,
     Overloaded,
     Pool,
+    PoolError,
     PoolFullError,
     Rate,
     Retry,
@@ -21,9 +23,21 @@ from cuepool import (
 )
 
 from ..loops import now
-from .witness import EXPECTED, GRACE, Task, Witness, perform, perform_with_ctx, submitter
+from .witness import (
+    EXPECTED,
+    GRACE,
+    Flaky,
+    Task,
+    Witness,
+    perform,
+    perform_with_ctx,
+    produce,
+    submitter,
+)
 
 TICK = 0.25
+PROMPT = [(None, "return", "obey")]
+PATIENCE = 10_000  # seconds, after which a history that has not ended is taken to hang
 RATES = [None, Rate(2), Rate(4, burst=2), Rate(1, per=0.5)]
 
 
@@ -74,6 +88,7 @@ class World:
         self.signal = AbortSignal()
         self.handles = {}
         self.callers = []
+        self.kept = []
         self.open_sources = 0
         self.gates = 0  # calls in progress that may hold back their own tasks
         self.new_rates = None  # checked from the next quiet moment on
@@ -165,10 +180,72 @@ class World:
 
         self.call(caller())
 
+    def wrapped_generator(self, rng, items):
+        task = self.task(rng, self.keys)
+        task.caller = asyncio.current_task()
+        task.script = [step for step in task.script if step[1] != "scribble"] or PROMPT
+        wrapped = self.pool.wrap(produce, key=lambda task, _: task.submitted(), **self.options(rng))
+        return task, wrapped(task, items)
+
+    def read_generator(self, rng):
+        async def caller():
+            items, pause = range(rng.randrange(4)), rng.choice([0, TICK, 2])
+            _, generator = self.wrapped_generator(rng, items)
+            async with aclosing(generator):
+                seen = [await asyncio.sleep(pause, item) async for item in generator]
+            assert seen == list(items)
+
+        self.call(caller())
+
+    def abandon_generator(self, rng):
+        """Its caller leaves it half read. The world keeps that task, and so its error."""
+
+        async def caller():
+            _, generator = self.wrapped_generator(rng, range(2))
+            await anext(generator)
+            await asyncio.sleep(rng.choice([0, TICK, 2]))
+            if rng.random() < 0.7:
+                raise Flaky
+
+        self.call(caller())
+        self.kept.append(self.callers[-1])
+
+    def fan_out(self, rng):
+        """A wrapped call or a task whose work is all in its children."""
+        task, options = self.task(rng, self.keys), self.options(rng)
+        task.script = [(rng.choice([None, TICK]), "nest", "obey")]
+
+        async def caller():
+            if rng.random() < 0.5:
+                await self.pool.run(perform, task, key=task.submitted(), **options)
+            else:
+                task.caller = asyncio.current_task()
+                await self.pool.wrap(perform, key=Task.submitted, **options)(task)
+
+        self.call(caller())
+
     async def nest(self, outer):
-        task = self.task(self.rng, self.keys)
-        task.script = [(TICK, "return", "obey")]
-        await self.pool.run(perform, task, key=task.submitted())
+        async def child(is_wrapped):
+            task = self.task(self.rng, self.keys)
+            task.script = [(TICK, "return", "obey")]
+            if not is_wrapped:
+                return await self.pool.run(perform, task, key=task.submitted())
+            task.caller = asyncio.current_task()
+            self.witness.cancelled_callers.add(task.caller)  # its parent owes it no grace
+            return await self.pool.wrap(perform, key=Task.submitted)(task)
+
+        way, kinds = self.rng.randrange(3), self.rng.choices([False, True], k=2)
+        if way == 0:
+            await child(False)
+        elif way == 1:
+            await asyncio.gather(*map(child, kinds))
+        else:
+            try:
+                async with asyncio.TaskGroup() as group:
+                    for is_wrapped in kinds:
+                        group.create_task(child(is_wrapped))
+            except ExceptionGroup as errors:
+                raise errors.exceptions[0] from None
 
     def collection(self, rng):
         """Tasks, an input of some kind that gives them, and options."""
@@ -179,8 +256,15 @@ class World:
             options["key"] = Task.submitted
         if rng.random() < 0.15:
             options["priority"] = lambda task: len(task.script[0][1]) % 3
-        source = rng.choice([list, self.generator, self.async_generator])(tasks)
-        return tasks, source, options
+        sources = [list, self.generator, self.async_generator, partial(self.wrapped_input, rng)]
+        return tasks, rng.choice(sources)(tasks), options
+
+    def wrapped_input(self, rng, tasks):
+        task, generator = self.wrapped_generator(rng, tasks)
+        task.caller = object()  # the task that reads the input, which the call's end cancels
+        self.witness.cancelled_callers.add(task.caller)
+        task.script = [(rng.choice([None, 0, TICK]), "return", "obey") for _ in range(3)]
+        return generator
 
     def generator(self, tasks):
         self.open_sources += 1
@@ -207,7 +291,12 @@ class World:
                 assert await self.pool.map(perform, source, **options) == tasks
                 assert all(task.returned for task in tasks)
                 return
-            records = await self.pool.map_settled(perform_with_ctx, source, **options)
+            try:
+                records = await self.pool.map_settled(perform_with_ctx, source, **options)
+            except PoolError as error:
+                raise (
+                    error.__cause__ if type(error) is PoolError else error
+                ) from None  # its input's
             assert [record.item for record in records] == tasks
             assert all(it.item.returned for it in records if isinstance(it, Fulfilled))
 
@@ -322,8 +411,17 @@ class World:
         self.witness.unpaused.set(False)
         self.pool.pause()
 
+    def pause_key(self, rng):
+        self.witness.unpaused_keys[key := rng.choice("ab")].set(False)
+        self.pool.pause(key=key)
+
+    def resume_key(self, rng):
+        self.witness.unpaused_keys[key := rng.choice("ab")].set(True)
+        self.pool.resume(key=key)
+
     def resume(self, rng):
-        self.witness.unpaused.set(True)
+        for setting in (self.witness.unpaused, *self.witness.unpaused_keys.values()):
+            setting.set(True)
         self.pool.resume()
 
     # Checks
@@ -338,7 +436,7 @@ class World:
         assert stats.running == witness.running.total()
         for key in stats.keys:
             assert key.running == witness.running[key.key]
-            assert key.queued or key.running or key.retrying or is_held(key)
+            assert key.queued or key.running or key.retrying or is_held(key) or key.paused
         assert stats.completed == stats.succeeded + stats.failed + stats.cancelled
         statuses = Counter(handle.status for handle in self.handles)
         for status in ("queued", "running", "retrying"):
@@ -392,9 +490,10 @@ class World:
     async def end(self):
         self.ending = True
         self.resume(None)
-        if self.callers:
-            await asyncio.wait(self.callers)
-        await self.pool.drain()
+        async with asyncio.timeout(PATIENCE):
+            if self.callers:
+                await asyncio.wait(self.callers)
+            await self.pool.drain()
         await asyncio.sleep(TICK)
         await self.check()
         stats = self.pool.stats()
@@ -411,6 +510,7 @@ ACTIONS = [
     *["add", "add", "run", "wrap", "slot", "map", "map", "each", "each", "stream", "stream"],
     *["cancel_handle", "cancel_caller", "cancel_key", "cancel_pool", "clear_queue", "abort"],
     *["wait", "resize", "set_rates", "pause", "resume", "resume"],
+    *["read_generator", "abandon_generator", "fan_out", "pause_key", "resume_key"],
 ]
 
 

@@ -25,15 +25,14 @@ from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, Final
 
+from .holders import Holdings, holders
+
 _NEWEST_TESTED: Final = (3, 14)
 _NEVER: Final = -1  # a count of references that no task has
 
 _NO_VARIABLES = Context()
 _last_snapshot: Callable[[], Context | None] = weakref.ref(_NO_VARIABLES)
 _baseline: int | None = None  # the references to an untouched task, once that has been settled
-
-# The id of the task that runs a job's attempts, which the tasks that the job makes inherit.
-holder_id: ContextVar[int] = ContextVar("cuepool.holder_id")
 
 _strong = getattr(sys, "getrefcount", id)
 _weak = weakref.getweakrefcount
@@ -46,7 +45,7 @@ def snapshot() -> Context:
     """The current context variables. Equal snapshots in a row are one object, never entered."""
     global _last_snapshot
     context = copy_context()
-    if not context or (len(context) == 1 and holder_id in context):
+    if not context or (len(context) == 1 and holders in context):
         return _NO_VARIABLES
     last = _last_snapshot()
     if last and baseline() != _NEVER and _referents(last)[-1] is _referents(context)[-1]:
@@ -80,11 +79,11 @@ class ReusableTask:
         )
         object.__setattr__(self.task, "_owner", self)
 
-    def adopt(self, origin: Context) -> None:
+    def adopt(self, origin: Context, holdings: Holdings) -> None:
         """From inside the task, before its first job: take on a submitter's variables."""
         for variable, value in origin.items():
             variable.set(value)
-        holder_id.set(id(self.task))
+        holders.set([(id(self.task), holdings)])
         if self._references != _NEVER:
             self._variables = _referents(self._context)[-1]
 
@@ -176,7 +175,7 @@ def _self_test(found: list[int]) -> None:
 
     def passes(job: Callable[[Any], object], references: int, origin: Context = origin) -> bool:
         async def work() -> None:
-            holder.adopt(origin)
+            holder.adopt(origin, Holdings({}, {}))
             if isinstance(pause := job(holder.task), Awaitable):
                 await pause
             verdicts.append(holder.is_as_new())

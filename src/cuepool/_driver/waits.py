@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import logging
+from collections.abc import Awaitable
+from functools import cached_property
 from itertools import islice
 from typing import Protocol
 
 from .._jobs.job import Job, Lane
-from .._scheduler.deadlock import CanEnd, blame, find_stuck
-from .._scheduler.scheduler import Scheduler
+from .._scheduler.deadlock import CanEnd
 from .._values.errors import PoolDeadlockError
 from .._values.signal import AbortSignal, call_from_anywhere, listen, unlisten
-from .workers import Workers
-
-logger = logging.getLogger("cuepool")
-
-_STALL = 10.0  # seconds
+from .holders import enclosing_jobs, jobs_in
+from .watchdog import Wait, Watchdog, WatchedPool, watchdog_of
 
 
 def wake(future: asyncio.Future[None]) -> None:
@@ -24,16 +21,12 @@ def wake(future: asyncio.Future[None]) -> None:
         future.set_result(None)
 
 
-class Awaited(Protocol):
+class Awaited(WatchedPool, Protocol):
     """What these waits need of the driver."""
-
-    scheduler: Scheduler
-    workers: Workers
 
     @property
     def is_drained(self) -> bool: ...
     def advance(self) -> None: ...
-    def make_room(self, no_slot_left: bool) -> bool: ...
 
 
 class Waits:
@@ -43,13 +36,11 @@ class Waits:
         self._loop = driver.workers.loop
         self.drains: dict[asyncio.Future[None], None] = {}
         self.sizes: dict[int, dict[asyncio.Future[None], None]] = {}  # by limit
-        # The running jobs that await this pool.
-        self.blocked: dict[Job, tuple[asyncio.Future[None], CanEnd]] = {}
+        # This pool's running jobs that await it. A deadlock among these is found with no delay.
+        self.blocked: dict[Job, Wait] = {}
         self.is_active = False  # any job's end may matter to someone here
         self._keyed: dict[Job, Lane] = {}  # those of `blocked` that hold a key
         self._woken = 0  # producers told that there is room, who have not yet run
-        self._by_children: dict[asyncio.Future[None], tuple[Job, CanEnd]] = {}
-        self._stall_timer: asyncio.TimerHandle | None = None
         self._checking = False
         self._maybe_ring = False  # a blocked job has awaited the handle of another
 
@@ -57,19 +48,27 @@ class Waits:
     def _backlog(self) -> int:
         return self._scheduler.queued + self._scheduler.retrying
 
-    def current_jobs(self) -> list[Job]:
-        """Those that cannot end while the current task waits."""
-        return self._driver.workers.held_by(asyncio.current_task())
+    @cached_property
+    def _watchdog(self) -> Watchdog:
+        return watchdog_of(self._loop)
 
-    async def wait(self, future: asyncio.Future[None], can_end: CanEnd) -> None:
-        """Await `future`, under watch for deadlock if the caller is one of the pool's jobs."""
-        # A thread that waits may be called back, and wait again. Its first wait is the one watched.
+    def current_jobs(self) -> list[Job]:
+        """This pool's jobs that cannot end while the current task waits."""
+        return self._driver.workers.holdings.of(id(asyncio.current_task()))
+
+    def wait(self, future: asyncio.Future[None], can_end: CanEnd) -> Awaitable[None]:
+        """Await `future`, under watch for deadlock if a running job might depend on it."""
+        if self._driver.workers.may_deadlock():
+            return self._wait_under_watch(future, can_end)
+        return future
+
+    async def _wait_under_watch(self, future: asyncio.Future[None], can_end: CanEnd) -> None:
+        task_id = id(asyncio.current_task())
+        wait = Wait(future, can_end, self._driver, jobs_in(task_id), enclosing_jobs(), task_id)
         jobs = [job for job in self.current_jobs() if job not in self.blocked]
-        if not jobs and (parents := self._driver.workers.held_by_ancestor()):
-            await self._wait_for_parent(parents[0], future, can_end)
-            return
+        self._watchdog.add(wait)
         for job in jobs:
-            self.blocked[job] = future, can_end
+            self.blocked[job] = wait
             if job.lane is not None:
                 self._keyed[job] = job.lane
         if jobs:
@@ -78,45 +77,13 @@ class Waits:
         try:
             await future
         finally:
-            del future
+            self._watchdog.remove(future)
+            del future, wait
             for job in jobs:
                 del self.blocked[job]
                 self._keyed.pop(job, None)
                 self._maybe_ring = self._maybe_ring and bool(self.blocked)
                 self.is_active = bool(self.sizes or self.blocked)
-
-    async def _wait_for_parent(self, job: Job, future: asyncio.Future[None], test: CanEnd) -> None:
-        """The waiter is a task that `job` has made, as `gather` does.
-
-        Whether the job awaits it in turn cannot be seen, so a deadlock is never certain. It is
-        logged once the pool has stood still for long enough.
-        """
-        self._by_children[future] = job, test
-        if self._stall_timer is None:
-            self._watch_for_stall()
-        try:
-            await future
-        finally:
-            del self._by_children[future]
-            if not self._by_children and self._stall_timer is not None:
-                self._stall_timer.cancel()
-                self._stall_timer = None
-
-    def _watch_for_stall(self) -> None:
-        ended = sum(self._scheduler.totals)
-        self._stall_timer = self._loop.call_later(_STALL, self._check_for_stall, ended)
-
-    def _check_for_stall(self, ended: int) -> None:
-        if ended == sum(self._scheduler.totals):
-            waiting = dict(self._by_children.values())
-            waiting |= {job: test for job, (_, test) in self.blocked.items()}
-            waiting = {job: test for job, test in waiting.items() if job.running is not None}
-            prospects = find_stuck(self._scheduler, waiting)
-            if prospects.stuck and not self._driver.make_room(prospects.no_slot_left):
-                message = "no task has ended for %g s. If it awaits the tasks that it has made, %s"
-                logger.warning(message, _STALL, blame(prospects, waiting)[1])
-                return
-        self._watch_for_stall()
 
     async def drain(self, signal: AbortSignal | None) -> None:
         if self.current_jobs():
@@ -125,14 +92,18 @@ class Waits:
                 "await the handles of the tasks that it added, or drain from outside the pool"
             )
         while not self._driver.is_drained:
-            await self._wait_among(self.drains, signal, lambda prospects: True)
+            await self._wait_among(
+                self.drains, signal, lambda them: them.can_drain(self._scheduler)
+            )
 
     async def size_below(self, limit: int, signal: AbortSignal | None) -> None:
         while self._backlog >= limit:
             self.is_active = True
             waiters = self.sizes.setdefault(limit, {})
             try:
-                await self._wait_among(waiters, signal, lambda them: them.stranded() < limit)
+                await self._wait_among(
+                    waiters, signal, lambda them: them.stranded(self._scheduler) < limit
+                )
             finally:
                 if not waiters and self.sizes.get(limit) is waiters:
                     del self.sizes[limit]
@@ -194,15 +165,10 @@ class Waits:
         """Fail one wait, if any can never end. Its job's next step brings on another look."""
         self._checking = False
         scheduler = self._scheduler
-        if not (
+        if (
             len(self.blocked) >= scheduler.concurrency
             or self._maybe_ring
             or scheduler.has_parked_jobs
             or any(lane.queued or lane.due for lane in self._keyed.values())
         ):
-            return
-        waiting = {job: test for job, (future, test) in self.blocked.items() if not future.done()}
-        prospects = find_stuck(scheduler, waiting)
-        if prospects.stuck and not self._driver.make_room(prospects.no_slot_left):
-            job, error = blame(prospects, waiting)
-            self.blocked[job][0].set_exception(error)
+            self._watchdog.check(self.blocked.items())

@@ -12,6 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import Context
+from math import inf
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -19,7 +20,8 @@ from .._jobs.job import RUNNING, Job, Runner
 from .._values.callables import is_async
 from .attempt import Attempt, Host, Steps
 from .clock import TimeSlice
-from .reuse import ReusableTask, baseline, holder_id
+from .holders import Holdings, enclosing_jobs, holders
+from .reuse import ReusableTask, baseline
 
 _MOST_STARTS_AT_ONCE = 500
 
@@ -47,6 +49,10 @@ class Workers:
         # By the id of the task, since a reference to it would keep it from being reused.
         self.by_task: dict[int, Worker] = {}
         self.callers: dict[int, list[Job]] = {}  # likewise: the jobs that run in a caller's task
+        self.holdings = Holdings(self.by_task, self.callers)
+        # The jobs of wrapped generators, each with whether it is suspended at a `yield`.
+        self.generators: dict[Job, bool] = {}
+        self.collected_at = -inf  # when the garbage collector was last run to free those
         self.coming = 0  # workers that have yet to look at `ready`
         self.standing_by: dict[asyncio.Future[bool], Context] = {}  # with their tasks' variables
         self.dismissed = 0  # of those, the ones that have yet to end
@@ -145,23 +151,14 @@ class Workers:
         if not jobs:
             del self.callers[id(task)]
 
-    def held_by(self, task: asyncio.Task[Any] | None) -> list[Job]:
-        """The jobs that have an attempt under way in `task`, the outermost first."""
-        return self._held_by(id(task))
-
-    def held_by_ancestor(self) -> list[Job]:
-        """Likewise for the current task, or for the one that has made it."""
-        return self._held_by(holder_id.get(0))
-
     def may_be_nested(self) -> bool:
-        """A quick test: whether the current task might run a job, or was made by one."""
-        holder = holder_id.get(0)
-        return holder in self.by_task or holder in self.callers
+        """Whether the current task is running a job of this pool, or was made by one that is."""
+        return any(it is self.holdings and it.of(task_id) for task_id, it in holders.get(()))
 
-    def _held_by(self, task_id: int) -> list[Job]:
-        worker = self.by_task.get(task_id)
-        own = [] if worker is None or worker.job is None else [worker.job]
-        return own + [job for job in self.callers.get(task_id, ()) if job.running is not None]
+    def may_deadlock(self) -> bool:
+        """Whether a running job, of any pool, might depend on the current task."""
+        # A wrapped generator depends on whoever consumes the results of its items.
+        return bool(self.generators or (holders.get(None) and enclosing_jobs()))
 
     def jobs(self) -> list[Job]:
         """The jobs that have a slot or an attempt under way."""
@@ -253,7 +250,7 @@ class ReusableWorker(Worker):
                     ready.appendleft(job)
                     return None
                 self._origin = job.context
-                self._holder.adopt(job.context)
+                self._holder.adopt(job.context, workers.holdings)
             return job
         return None
 
@@ -344,7 +341,7 @@ class SingleUseWorker(Worker):
             # An eager task factory: user code must not run inside the submitting call.
             await asyncio.sleep(0)
         self.task.remove_done_callback(self._check_for_loss)  # or it would cost a callback
-        holder_id.set(self._id)
+        holders.set([(self._id, self._workers.holdings)])
         await self.attempt.run()
 
     def next_job(self) -> Job | None:

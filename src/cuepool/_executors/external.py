@@ -125,6 +125,9 @@ class _Call:
         serving.attempt = self._attempt
         try:
             return self._context.run(call_to_the_end, *self._call), None, None, []
+        except BaseException:
+            self._context.run(serving.note_failure)
+            raise
         finally:
             serving.attempt = None
 

@@ -35,6 +35,29 @@ _IDLE_TIMEOUT = 2.0  # seconds for which a thread waits for more work
 class _Serving(threading.local):
     attempt: Attempt | None = None
 
+    def __init__(self) -> None:
+        self._owner = 0, 0  # the job and the attempt that these are for
+        self._clean_ups: dict[Callable[[], None], None] = {}
+
+    def on_failure(self, clean_up: Callable[[], None]) -> None:
+        """If this thread is running an attempt, and that raises, call `clean_up` here."""
+        if self.attempt is not None:
+            self._drop_those_of_past_attempts(self.attempt)
+            self._clean_ups[clean_up] = None
+
+    def forget(self, clean_up: Callable[[], None]) -> None:
+        self._clean_ups.pop(clean_up, None)
+
+    def note_failure(self) -> None:
+        if self._clean_ups and self.attempt is not None:
+            self._drop_those_of_past_attempts(self.attempt)
+            while self._clean_ups:
+                self._clean_ups.popitem()[0]()
+
+    def _drop_those_of_past_attempts(self, attempt: Attempt) -> None:
+        if self._owner != (owner := (attempt.job.serial, attempt.job.attempt)):
+            self._owner, self._clean_ups = owner, {}
+
 
 # Whose attempt this thread is running, so that its blocking waits can be watched for deadlock.
 serving = _Serving()
@@ -166,6 +189,7 @@ class ThreadPool:
                     call.failed = False
                 except BaseException as error:
                     call.failed, call.outcome = True, without_first_frame(error)
+                    call.context.run(serving.note_failure)
                 if call.began is not None:
                     call.ended = perf_counter()
                 self._complete(call)

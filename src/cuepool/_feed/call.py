@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any
+import weakref
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, Protocol
 
 from .._driver.clock import TimeSlice
 from .._driver.driver import DEFAULT_GRACE
 from .._driver.submitter import Submitter
 from .._driver.waits import wake
+from .._driver.watchdog import Wait, Watchdog, can_proceed, watchdog_of
+from .._jobs.job import Job
 from .._scheduler.deadlock import Prospects
 
 
@@ -26,6 +29,16 @@ class Waiter(asyncio.Future[None]):
         return super().cancel(msg)
 
 
+class Helper(Protocol):
+    """Reads an async input, or awaits an operator's function, in a task of its own."""
+
+    is_input: bool
+
+    @property
+    def busy_task(self) -> object:
+        """That task, while it is in the user's code."""
+
+
 class Call:
     """Closing `outlet` stops all that the call has started. Each part is `busy` until it ends."""
 
@@ -36,6 +49,8 @@ class Call:
         self.outlet: Any = None
         self.record: Any = None  # the context of the record that was pulled last
         self._waiter: asyncio.Future[None] | None = None
+        self.helpers: dict[Helper, None] = {}
+        self._consumer: weakref.ref[Any] | None = None  # its task, if an input may hold a slot
         self.closed = False
         self.is_complete = False  # its consumer has had every value
         self.halted = False  # closed, or a stream that is about to be: ask `has_ended`
@@ -66,16 +81,44 @@ class Call:
         """Suspend the caller until `wake`."""
         self._waiter = waiter = Waiter()
         waiter.groups = self.groups
+        if self._consumer is not None:
+            self.note_consumer()
         for group in self.groups:
-            if group.driver.workers.may_be_nested():
+            if group.driver.workers.may_deadlock():
                 return group.driver.waits.wait(waiter, self._can_end)
         return waiter
 
     def _can_end(self, prospects: Prospects) -> bool:
-        groups = [it for it in self.groups if it.driver.scheduler is prospects.scheduler]
-        return not any(group.live for group in groups) or any(
-            prospects.can_finish(job) for group in groups for job in group.live
-        )
+        """Whether the caller's wait can end."""
+        for verdicts in (self._can_work_go_on(prospects), self._can_helpers(prospects, True)):
+            if (first := next(verdicts, None)) is not None:
+                return first or any(verdicts)
+        return True
+
+    def _can_work_go_on(self, prospects: Prospects) -> Iterator[bool]:
+        yield from (prospects.can_finish(job) for group in self.groups for job in group.live)
+        yield from self._can_helpers(prospects, False)
+
+    def _can_helpers(self, prospects: Prospects, of_inputs: bool) -> Iterator[bool]:
+        tasks = (it.busy_task for it in self.helpers if it.is_input == of_inputs)
+        return (can_proceed(task, prospects) for task in tasks if task is not None)
+
+    def note_consumer(self) -> None:
+        if (task := asyncio.current_task(self.loop)) is not None:
+            self._consumer = weakref.ref(task)
+
+    def watch_idle_input(self, demand: asyncio.Future[None], jobs: list[Job]) -> Watchdog:
+        """An input holds `jobs` while it awaits `demand`, which a deadlock would fail."""
+        watchdog = watchdog_of(self.loop)
+        watchdog.add(Wait(demand, self._can_ask_for_more, None, jobs, []))
+        return watchdog
+
+    def _can_ask_for_more(self, prospects: Prospects) -> bool:
+        if self._waiter is not None and not self._waiter.done():
+            return self._can_end(prospects)
+        consumer = self._consumer and self._consumer()
+        is_stuck = consumer is not None and not can_proceed(consumer, prospects)
+        return not is_stuck or any(self._can_work_go_on(prospects))
 
     def release(self, part: object) -> None:
         """`part` has nothing running any more."""
@@ -107,6 +150,7 @@ class Call:
             return False
         if not self.closed:
             self.closed = self.halted = True
+            self._consumer = None
             outlet, self.outlet = self.outlet, None
             if outlet is not None:
                 outlet.close(reason)

@@ -8,8 +8,9 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from .._driver.holders import holders, jobs_in
 from .._driver.waits import wake
-from .._values.errors import PoolCancelledError, chained, raisable
+from .._values.errors import PoolCancelledError, PoolError, chained, raisable
 from .call import Call
 from .sources import END, WAIT, Gap, Reader, Source
 
@@ -40,6 +41,8 @@ def open_source(call: Call, items: Any) -> Source:
             if call.may_read_inline:
                 call.inline_input = source = InlineSource(call, items)
                 return source
+            if not call.groups and not call.helpers:  # later, this may not be the consumer's task
+                call.note_consumer()
             return AsyncSource(call, items)
     return SyncSource(call, items)
 
@@ -192,6 +195,8 @@ class InlineSource(Source):
 class AsyncSource(Source):
     """One task opens, reads and closes the input, as cancel scopes inside a generator require."""
 
+    is_input = True
+
     def __init__(self, call: Call, items: Any) -> None:
         self._call = call
         self._items = items
@@ -201,6 +206,10 @@ class AsyncSource(Source):
         self._in_hand: list[Any] = []
         self._error: BaseException | None = None
         self._wanted = self._reading = self._closed = self._ended = False
+
+    @property
+    def busy_task(self) -> object:
+        return self._task if self._reading else None
 
     def connect(self, reader: Reader) -> None:
         self._reader = reader
@@ -219,7 +228,7 @@ class AsyncSource(Source):
         if self._demand is not None:
             wake(self._demand)
         elif self._task is None:
-            self._call.busy[self] = None
+            self._call.busy[self] = self._call.helpers[self] = None
             self._task = self._call.loop.create_task(self._serve())
             self._task.add_done_callback(self._served)
         if self._closed and self._patience is None:
@@ -252,10 +261,10 @@ class AsyncSource(Source):
             if not self._closed:
                 self._error = chained(PoolCancelledError("the input was cancelled"), cancel)
         except Exception as error:
-            if self._closed:
-                _report_close_error(self._call, error)
-            else:
+            if not self._closed:
                 self._error = raisable(error)
+            elif not isinstance(error, PoolError):  # what ended the call also ends a wrapped input
+                _report_close_error(self._call, error)
         self._reading = False
         self._end()
         await _close_async(self._call, iterator)
@@ -265,9 +274,13 @@ class AsyncSource(Source):
         while not self._closed:
             if not self._wanted:
                 self._demand = self._call.loop.create_future()
+                jobs = holders.get(None) and jobs_in(id(self._task))
+                watchdog = self._call.watch_idle_input(self._demand, jobs) if jobs else None
                 try:
                     await self._demand
                 finally:
+                    if watchdog is not None:
+                        watchdog.remove(self._demand)
                     self._demand = None
                 continue
             self._reading = True
@@ -291,6 +304,7 @@ class AsyncSource(Source):
         if not (self._ended or self._closed):
             self._error = error
         self._items = None
+        del self._call.helpers[self]
         self._end()
         del self._reader  # which refers back, and so would wait for the collector
         self._call.release(self)

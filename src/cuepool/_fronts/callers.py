@@ -7,11 +7,12 @@ from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from .._driver.attempt import Attempt, Host
+from .._driver.awaits import run_until
 from .._driver.driver import Driver
-from .._driver.reuse import holder_id
+from .._driver.holders import note_holder
 from .._driver.waits import wake
 from .._jobs.events import Setback
 from .._jobs.job import FAILED, RUNNING, SUCCEEDED, Job, Labels, Terms
@@ -110,8 +111,7 @@ class Caller(Host):
             self._waiter = None
 
     def arrive(self) -> None:
-        if holder_id.get(0) != id(self._task):
-            holder_id.set(id(self._task))
+        note_holder(id(self._task), self.workers.holdings)
 
     def next_job(self) -> Job | None:
         job = self._job
@@ -169,7 +169,7 @@ async def call_in_place(
     driver = group.driver
     driver.bind()
     workers, task = driver.workers, _current_task(driver)
-    held = workers.held_by(task) if workers.by_task or id(task) in workers.callers else ()
+    held = workers.holdings.of(id(task)) if workers.by_task or id(task) in workers.callers else ()
     lender = held[-1] if held and held[-1].state == RUNNING else None
     job = Job(group if lender is None else borrowers, fn, args, wants_ctx, _CALLERS_OWN, 0)
     job.key, job.labels = labels
@@ -178,7 +178,7 @@ async def call_in_place(
     caller = Caller(driver, task, job, lender)
     attempt = Attempt(driver, caller)
     workers.check_in(task, job)
-    blocks = [it.tag for it in held if type(it.tag) is _BlockHost] if lender else ()
+    blocks = [it.tag for it in held if type(it.tag) is BlockHost] if lender else ()
     for block in blocks:
         block.loans += 1
     try:
@@ -199,14 +199,14 @@ def _current_task(driver: Driver) -> asyncio.Task[Any]:
     return task
 
 
-class _Block:
-    """Stands in for a function: its attempt lasts until the block's ending is sent to it."""
+class Block:
+    """An attempt that awaits this lasts until the block's ending is sent to it."""
 
     def __init__(self, ctx: TaskContext) -> None:
         self.ctx = ctx
 
-    def __await__(self) -> Generator[TaskContext, BaseException | None, None]:
-        error = yield self.ctx
+    def __await__(self) -> Generator[Block, BaseException | None, None]:
+        error = yield self
         if error is not None:
             try:
                 raise error
@@ -214,14 +214,22 @@ class _Block:
                 del error
 
 
-def slot(ctx: TaskContext) -> _Block:
+def slot(ctx: TaskContext) -> Block:
     """The function of a block's job, whose name watchers show."""
-    return _Block(ctx)
+    return Block(ctx)
 
 
-class _BlockHost(Caller):
-    """A block inside a generator can end while its consumer still has the loan of its slot."""
+class _EndedTask(asyncio.Future[None]):
+    """Stands in for the task of a block that has outlived it."""
 
+    def cancelling(self) -> int:
+        return 0
+
+
+class BlockHost(Caller):
+    """A block inside a generator can outlive its task, or end while its slot is lent out."""
+
+    is_in_block = False
     loans = 0
     ending: Callable[[], None] | None = None  # put off until the loans are back
 
@@ -234,76 +242,130 @@ class _BlockHost(Caller):
 
     def is_current(self) -> bool:
         # Its attempt is stepped by hand in whichever task ends the block, unless it is written off.
-        return self._job.running is not None
+        return self._job.running is not None if self.is_in_block else super().is_current()
+
+    def check_in(self) -> None:
+        self.workers.check_in(self._task, self._job)
+        if not self._task.done():
+            # A worker's own method would take the callback for a trace of the user's.
+            asyncio.Task.add_done_callback(self._task, self._let_task_go)
+
+    def check_out(self) -> None:
+        self.workers.check_out(self._task, self._job)
+        self._task.remove_done_callback(self._let_task_go)
+
+    def move_to(self, task: asyncio.Task[Any]) -> None:
+        """From now on the block runs in `task`, which is the current one."""
+        if task is not self._task:
+            self._replace_task(task)
+            self.arrive()
+        self._cancelling = task.cancelling()
+
+    def _replace_task(self, task: asyncio.Task[Any]) -> None:
+        self.check_out()
+        self._task = task
+        self.check_in()
+
+    def _let_task_go(self, task: asyncio.Task[Any]) -> None:
+        """Its error may refer to the block's generator, which then could never be collected."""
+        if task is self._task and self._job.tag is self:
+            ended = _EndedTask(loop=task.get_loop())
+            ended.set_result(None)
+            self._replace_task(cast("asyncio.Task[Any]", ended))
 
 
 class Slot:
     """What `Pool.slot` returns: `async with` holds a slot for the length of its block."""
 
-    def __init__(self, group: Blocks, labels: tuple[TaskKey, Labels]) -> None:
+    job: Job  # these two from its first use on
+    host: BlockHost
+
+    def __init__(
+        self, group: CallerTasks, labels: tuple[TaskKey, Labels], fn: Callable[..., Any] = slot
+    ) -> None:
         self._group = group
         self._labels = labels
-        self._held: tuple[asyncio.Task[Any], Job, Coroutine[Any, Any, None]] | None = None
+        self._fn = fn
+        self._attempt: Coroutine[Any, Any, None] | None = None  # while the block runs
         self._is_in_use = False
-
-    @property
-    def job(self) -> Job:
-        assert self._held is not None
-        return self._held[1]
 
     async def __aenter__(self) -> TaskContext:
         if self._is_in_use:
             raise PoolError(IN_USE)
         driver = self._group.driver
         driver.bind()
-        task, job = _current_task(driver), Job(self._group, slot, (), True, _CALLERS_OWN, 0)
+        job = self.job = Job(self._group, self._fn, (), True, _CALLERS_OWN, 0)
         job.key, job.labels = self._labels
-        host = _BlockHost(driver, task, job, None)
+        host = self.host = BlockHost(driver, _current_task(driver), job, None)
         self._is_in_use = True
-        driver.workers.check_in(task, job)
+        host.check_in()
         try:
+            self._submitting(job)
             self._group.submit(job)
-            while not job.outcome and host.next_job() is None:
-                if not job.outcome:
+            while not job.outcome:
+                if job.state != RUNNING:
                     await host.wait()
-            if not job.outcome:
-                attempt = Attempt(driver, host).run()
-                with suppress(StopIteration):
-                    ctx: TaskContext = attempt.send(None)
-                    self._held = task, job, attempt
-                    return ctx
+                elif block := await run_until(attempt := Attempt(driver, host).run(), Block):
+                    self._attempt, host.is_in_block = attempt, True
+                    self._entered(block.ctx)
+                    return block.ctx
             return host.result()  # type: ignore[no-any-return]  # it raises
         finally:
-            if self._held is None:
-                self._give_back(task, job)
+            if self._attempt is None:
+                self._give_back()
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether a timeout or a cancel decides how it ends. A plain block's code decides."""
+        return False
+
+    def _submitting(self, job: Job) -> None:
+        """For subclasses."""
+
+    def _entered(self, ctx: TaskContext) -> None:
+        """For subclasses."""
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
-        loop = self._group.driver.loop
-        if asyncio._get_running_loop() is loop:
+        self.end_from_anywhere(error)
+
+    @property
+    def is_on_its_loop(self) -> bool:
+        """False when the collector is closing the block."""
+        return asyncio._get_running_loop() is self._group.driver.loop
+
+    def end_from_anywhere(self, error: BaseException | None) -> None:
+        if self.is_on_its_loop:
             self.end(error)
         else:
-            call_from_anywhere(loop, self.end, error)  # the collector is closing the block
+            call_from_anywhere(self._group.driver.loop, self.end, error)
 
-    def end(self, error: BaseException | None) -> None:
-        """Tell the attempt how the block has ended. With no retry to come, it does not wait."""
-        assert self._held is not None
-        if (host := self.job.tag).loans:
-            host.ending = partial(self.end, error)
+    def end(self, error: BaseException | None, *, raises_verdict: bool = False) -> None:
+        """Tell the attempt how the block has ended. With no retry to come, it does not wait.
+
+        With `raises_verdict`, one that `was_interrupted` raises what a wrapped function would.
+        """
+        assert self._attempt is not None
+        if self.host.loans:
+            self.host.ending = partial(self.end, error)
             return
-        (task, job, attempt), self._held = self._held, None
+        attempt, self._attempt = self._attempt, None
         if isinstance(error, GeneratorExit):
             error = None  # a generator that is closed early has not failed
         traceback = None if error is None else error.__traceback__
         try:
-            if job.running is not None:
+            if self.job.running is not None:
                 with suppress(StopIteration, KeyboardInterrupt, SystemExit):
                     attempt.send(error)
+            if raises_verdict and self.was_interrupted:
+                self.host.result()
         finally:
             if error is not None:
                 BaseException.with_traceback(error, traceback)
-            self._give_back(task, job)
+            del error, traceback
+            self._give_back()
 
-    def _give_back(self, task: asyncio.Task[Any], job: Job) -> None:
-        job.tag.workers.check_out(task, job)
-        job.tag = job.value = None
+    def _give_back(self) -> None:
+        self.host.check_out()
+        self.job.tag = self.job.value = self.job.fn = None  # type: ignore[assignment]
+        del self.host  # which refers to a task
         self._is_in_use = False

@@ -131,7 +131,7 @@ class Runs(Tasks):
         try:
             if not job.outcome:
                 driver.workers.expect_work()
-                if not driver.workers.may_be_nested():
+                if not driver.workers.may_deadlock():
                     await job.tag
                 else:
                     await driver.waits.wait(job.tag, lambda them: them.can_finish(job))

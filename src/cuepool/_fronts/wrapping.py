@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncGenerator, Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
@@ -14,7 +13,8 @@ from .._values import checks
 from .._values.callables import WithKeywords, asks_for, is_async, name_of
 from .._values.checks import TaskKey
 from .._values.errors import PoolValidationError
-from .callers import Blocks, CallerTasks, Slot, call_in_place
+from .callers import CallerTasks, call_in_place
+from .generators import wrap_generator
 from .options import UNLABELLED, Given, check_labels
 from .tasks import Runs
 
@@ -98,8 +98,8 @@ def wrap(driver: Driver, terms: Terms, options: Given, fn: Any) -> Any:
     if is_generator or is_async(fn):
         wrapped.refuse_executor("a wrapped async function runs in its caller's own task")
     if is_generator:
-        blocks = Blocks(driver, terms)
-        return wrapped.dress(_generator(wrapped, lambda labels: Slot(blocks, labels)))
+        wrapper = wrap_generator(driver, terms, name_of(fn), wrapped.labels, wrapped.call)
+        return wrapped.dress(wrapper)
     if is_async(fn):
         return wrapped.dress(_in_place(wrapped, driver, terms._replace(runner=None)))
     return wrapped.dress(as_task(wrapped, driver, terms))
@@ -123,29 +123,5 @@ def as_task(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., Any
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         fn, wants_ctx = wrapped.bound(args, kwargs)
         return await runs.result_of(fn, args, wants_ctx, wrapped.labels(args, kwargs))
-
-    return wrapper
-
-
-def _generator(
-    wrapped: Wrapped, slot: Callable[[tuple[TaskKey, Labels]], AbstractAsyncContextManager[Any]]
-) -> Callable[..., Any]:
-    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        async with slot(wrapped.labels(args, kwargs)) as ctx:
-            # There is no `yield from` for async generators.
-            inner = wrapped.call(args, kwargs, ctx)
-            step = anext(inner)
-            while True:
-                try:
-                    value = await step
-                except StopAsyncIteration:
-                    return
-                try:
-                    step = inner.asend((yield value))
-                except GeneratorExit:
-                    await inner.aclose()
-                    raise
-                except BaseException as error:
-                    step = inner.athrow(error)
 
     return wrapper

@@ -1,7 +1,7 @@
-"""Finds jobs that await their own pool for something that can never happen.
+"""Finds jobs that await a pool for something that can never happen.
 
-Start by supposing that every such job is stuck. Acquit each one whose wait could end even so,
-until none is acquitted. Those that remain wait only on each other.
+Start by supposing that every job which awaits a pool is stuck. Clear each one whose wait could end
+even so, until no more can be cleared. Those that remain wait only on each other.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ from .scheduler import Scheduler
 
 
 class Prospects:
-    """What can still happen if the jobs in `stuck` never end."""
+    """What can still happen if the jobs in `stuck` never end. They may be of several pools."""
 
-    def __init__(self, scheduler: Scheduler, jobs: Iterable[Job]) -> None:
-        self.scheduler = scheduler
+    def __init__(self, jobs: Iterable[Job], scheduler_of: Callable[[Job], Scheduler]) -> None:
+        self.scheduler_of = scheduler_of
         self.stuck: dict[Job, None] = {}
-        self._slots = 0
+        self.slots: Counter[Scheduler] = Counter()  # that they hold
         self._groups: Counter[Group] = Counter()
         self._keys: Counter[Lane | None] = Counter()
         for job in jobs:
@@ -29,24 +29,26 @@ class Prospects:
 
     def suspect(self, job: Job) -> None:
         self.stuck[job] = None
-        self._slots += job.state == RUNNING and job.group.slots
-        self._groups[job.group] += job.state == RUNNING
-        self._keys[job.lane] += 1
+        self._count(job, +1)
 
-    def acquit(self, job: Job) -> None:
+    def clear(self, job: Job) -> None:
         del self.stuck[job]
-        self._slots -= job.state == RUNNING and job.group.slots
-        self._groups[job.group] -= job.state == RUNNING
-        self._keys[job.lane] -= 1
+        self._count(job, -1)
 
-    @property
-    def no_slot_left(self) -> bool:
-        return self._slots >= self.scheduler.concurrency
+    def _count(self, job: Job, change: int) -> None:
+        if job.state == RUNNING:
+            self.slots[self.scheduler_of(job)] += change * job.group.slots
+            self._groups[job.group] += change
+        self._keys[job.lane] += change
+
+    def no_slot_left(self, scheduler: Scheduler) -> bool:
+        return self.slots[scheduler] >= scheduler.concurrency
 
     def can_finish(self, job: Job) -> bool:
         if job.state >= RUNNING or job.running is not None:
             return job not in self.stuck
-        if (self.no_slot_left and job.group.slots) or self._shuts_out(job.group, job):
+        no_slot_left = self.no_slot_left(self.scheduler_of(job))
+        if (no_slot_left and job.group.slots) or self._shuts_out(job.group, job):
             return False
         lane = job.lane
         if lane is None:
@@ -56,47 +58,69 @@ class Prospects:
         if has_place and not job.group.slots:
             ahead = None  # a borrower passes them
         if ahead is not None and (
-            (self.no_slot_left and ahead.group.slots) or self._shuts_out(ahead.group, ahead)
+            (no_slot_left and ahead.group.slots) or self._shuts_out(ahead.group, ahead)
         ):
             return False
         return self._keys[lane] < lane.limit
+
+    def can_drain(self, scheduler: Scheduler) -> bool:
+        return not self.slots[scheduler]
 
     def _shuts_out(self, group: Group, job: Job | None) -> bool:
         """Whether the group has no call to spare for its job (None: for any), and never will."""
         is_stuck = group.is_limited and 0 < group.running <= self._groups[group]
         return is_stuck and not group.may_start(job)
 
-    def stranded(self) -> int:
-        """How many waiting jobs can never start."""
-        if self.no_slot_left:
-            return self.scheduler.queued + self.scheduler.retrying
+    def stranded(self, scheduler: Scheduler) -> int:
+        """How many of that pool's waiting jobs can never start."""
+        if self.no_slot_left(scheduler):
+            return scheduler.queued + scheduler.retrying
         if any(self._shuts_out(group, None) for group in self._groups):
-            queued = (job for job in self.scheduler.waiting() if job.state == QUEUED)
+            queued = (job for job in scheduler.waiting() if job.state == QUEUED)
             return sum(not self.can_finish(job) for job in queued)
-        return sum(lane.queued for lane, held in self._keys.items() if lane and held >= lane.limit)
+        full = (lane for lane, held in self._keys.items() if lane and held >= lane.limit)
+        return sum(lane.queued for lane in full if scheduler.lanes.get(lane.key) is lane)
 
 
 CanEnd: TypeAlias = Callable[[Prospects], bool]
 
 
-def find_stuck(scheduler: Scheduler, blocked: Mapping[Job, CanEnd]) -> Prospects:
-    """Those of `blocked` whose waits can never end are left in the result's `stuck`."""
-    prospects = Prospects(scheduler, blocked)
-    acquitting = True
-    while acquitting:
-        acquitting = False
+def clear_all_that_can_end(prospects: Prospects, blocked: Mapping[Job, CanEnd]) -> None:
+    """Leave in `prospects.stuck` only the jobs whose waits can never end."""
+    is_clearing = True
+    while is_clearing:
+        is_clearing = False
         for job in reversed(list(prospects.stuck)):
             if blocked[job](prospects):
-                prospects.acquit(job)
-                acquitting = True
-    return prospects
+                prospects.clear(job)
+                is_clearing = True
 
 
-def blame(prospects: Prospects, blocked: Mapping[Job, CanEnd]) -> tuple[Job, PoolDeadlockError]:
-    """The stuck job whose wait should fail, and the error to fail it with."""
-    no_slot_left = prospects.no_slot_left
-    job = _culprit(prospects, blocked)
-    if no_slot_left:
+def culprit(prospects: Prospects, blocked: Mapping[Job, CanEnd]) -> Job:
+    """The latest job that stands in its own way, rather than one that only waits behind it."""
+    latest_first = list(reversed(prospects.stuck))
+    for job in latest_first:
+        prospects.clear(job)
+        is_in_own_way = blocked[job](prospects)
+        prospects.suspect(job)
+        if is_in_own_way:
+            return job
+    return latest_first[0]
+
+
+def deadlock_error(prospects: Prospects, job: Job, *, is_input: bool) -> PoolDeadlockError:
+    if is_input:
+        cause = (
+            "it is a wrapped generator that holds a slot or a key which the work on its items "
+            "needs: wrap it with a second pool, or wrap the call for each page and not the "
+            "whole generator"
+        )
+    elif len({prospects.scheduler_of(it) for it in prospects.stuck}) > 1:
+        cause = (
+            "tasks of several pools hold the slots or keys that the others wait for: let only "
+            "one of the pools call the other, or add() the inner work without awaiting it"
+        )
+    elif prospects.no_slot_left(prospects.scheduler_of(job)):
         cause = (
             "every slot is held by a task that itself awaits this pool: use a second pool for "
             "the inner work, or add() it without awaiting it"
@@ -111,15 +135,4 @@ def blame(prospects: Prospects, blocked: Mapping[Job, CanEnd]) -> tuple[Job, Poo
             "it awaits a task that needs the key it holds, or that awaits it in turn: call the "
             "inner function directly, give it another key, or add() it without awaiting it"
         )
-    return job, PoolDeadlockError(f"{job.describe()} would wait for ever, as {cause}")
-
-
-def _culprit(prospects: Prospects, blocked: Mapping[Job, CanEnd]) -> Job:
-    """The latest job that stands in its own way, rather than one that only waits behind it."""
-    latest_first = list(reversed(prospects.stuck))
-    for job in latest_first:
-        prospects.acquit(job)
-        if blocked[job](prospects):
-            return job
-        prospects.suspect(job)
-    return latest_first[0]
+    return PoolDeadlockError(f"{job.describe()} would wait for ever, as {cause}")

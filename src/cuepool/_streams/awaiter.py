@@ -16,6 +16,8 @@ from .._values.errors import FatalError, PoolCancelledError, chained
 class Awaiter(AsyncSource):
     """Awaits one thing after another, in one task."""
 
+    is_input = False
+
     def __init__(
         self, call: Call, reader: Reader, on_fatal: Callable[[], None] | None = None
     ) -> None:

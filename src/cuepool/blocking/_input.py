@@ -6,6 +6,7 @@ own does, if `_affinity` allows that.
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import sys
 import threading
@@ -18,8 +19,10 @@ from typing import Any, NoReturn
 from .._feed.call import Call
 from .._feed.inputs import Input, SyncSource
 from .._feed.sources import END, WAIT, Reader, Source
+from .._jobs.job import Job
 from .._values import checks
 from .._values.errors import add_note, raisable
+from . import _holding
 from ._affinity import is_thread_bound
 from ._mailbox import Mailbox, current_mailbox
 from ._portal import portal
@@ -89,6 +92,8 @@ class _ThreadSource(Source):
         self._pulled = self._read = 0
         self._allowed: float = 0
         self._closed = False
+        self._outer_jobs: list[Job] | None = None  # that the reading thread held before its reads
+        self._demand: asyncio.Future[None] | None = None  # while the input idles and holds a slot
         self.is_reading = False  # a message is posted or under way, as far as the loop knows
         mailbox.open_inputs[self._close_input] = None
 
@@ -112,12 +117,14 @@ class _ThreadSource(Source):
         self._allowed = self._pulled + max(self._reader.room(), 1)
         if not self.is_reading:
             self.is_reading = True
+            self._stop_idling()
             self._mailbox.post(self._read_on)
         return WAIT
 
     def close(self, reason: object) -> None:
         if not self._closed:
             self._closed = True
+            self._stop_idling()
             self._mailbox.post(self._close_input)
 
     @property
@@ -128,13 +135,34 @@ class _ThreadSource(Source):
         if not self._call.closed:
             self._reader.wake()
 
-    def _note_pause(self) -> None:
+    def _note_pause(self, jobs: list[Job]) -> None:
+        """`jobs` are those of the wrapped generators that the input is in the middle of."""
         self.is_reading = False
         self._wake_reader()
+        if jobs and not (self.is_reading or self._closed):
+            self._demand = self._call.loop.create_future()
+            watchdog = self._call.watch_idle_input(self._demand, jobs)
+            self._demand.add_done_callback(watchdog.remove)
+            self._demand.add_done_callback(self._fail_if_deadlocked)
+
+    def _stop_idling(self) -> None:
+        demand, self._demand = self._demand, None
+        if demand is not None:
+            demand.cancel()
+
+    def _fail_if_deadlocked(self, demand: asyncio.Future[None]) -> None:
+        error = None if demand.cancelled() else demand.exception()
+        if error is not None and demand is self._demand:
+            self._error = error
+            self._in_hand.append(END)
+            self.close(error)
+            self._wake_reader()
 
     # On the reading thread
 
     def _read_on(self) -> None:
+        if self._outer_jobs is None:
+            self._outer_jobs = _holding.jobs()
         try:
             while self._read < self._allowed and not self._closed:
                 item = self._input.pull()
@@ -150,7 +178,8 @@ class _ThreadSource(Source):
             self._error = raisable(error)
             self._in_hand.append(END)
             self._close_input()
-        portal.send(self._note_pause)
+        jobs = [it for it in _holding.jobs() if it.running and it not in self._outer_jobs]
+        portal.send(partial(self._note_pause, jobs))
 
     def _close_input(self) -> None:
         self._input.close(None)

@@ -12,9 +12,10 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar, cast
 
 from .._driver.driver import DEFAULT_GRACE, Driver
-from .._driver.reuse import holder_id
+from .._driver.holders import note_holder
 from .._driver.submitter import Submitter
 from .._driver.waits import wake
+from .._driver.workers import Workers
 from .._feed.call import Call
 from .._jobs.job import Job
 from .._values.errors import PoolCancelledError, PoolDeadlockError
@@ -157,10 +158,10 @@ class Mailbox:
 
     def _start(self, reply: Reply[R], work: Callable[[], Awaitable[R]], held: list[Job]) -> None:
         """The task stands in for the thread, so it holds the jobs that the thread is running."""
-        task = asyncio.Task(_await(work, is_holder=bool(held)))
-        _mailboxes[task] = self
         homes = ((job, cast(Submitter, job.group).driver.workers) for job in held)
         check_ins = [(job, workers) for job, workers in homes if workers.loop is portal.loop]
+        task = asyncio.Task(_await(work, [workers for _, workers in check_ins]))
+        _mailboxes[task] = self
         for job, workers in check_ins:
             workers.check_in(task, job)
 
@@ -227,9 +228,9 @@ def _wake_up() -> None:
     """The message that only has the thread look at its reply."""
 
 
-async def _await(work: Callable[[], Awaitable[R]], *, is_holder: bool) -> R:
-    if is_holder:
-        holder_id.set(id(asyncio.current_task()))
+async def _await(work: Callable[[], Awaitable[R]], holding_from: list[Workers]) -> R:
+    for workers in holding_from:
+        note_holder(id(asyncio.current_task()), workers.holdings)
     return await work()
 
 

@@ -90,11 +90,12 @@ class Pool(pool.PoolFront):
 
     def slot(self, **options: Unpack[SlotOptions]) -> AbstractContextManager[TaskContext, None]:
         """Hold a slot for the length of a `with` block, which is never interrupted."""
-        from .._fronts.callers import Blocks
+        from .._fronts import callers
         from ._wrapping import Slot
 
         refuse_unknown("slot", options, SlotOptions)
-        return Slot(Blocks(self._driver, self._terms_for(options)), check_labels(options))
+        group = callers.Blocks(self._driver, self._terms_for(options))
+        return Slot(self._driver, partial(callers.Slot, group, check_labels(options)))
 
     def _terms_for(self, options: Given) -> Terms:
         check = partial(check_terms, self._driver, self._pool._terms, options)

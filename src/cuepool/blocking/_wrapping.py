@@ -5,25 +5,28 @@ from __future__ import annotations
 import inspect
 import weakref
 from asyncio import CancelledError
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from functools import partial
 from math import inf
+from threading import get_ident
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 from .._driver.attempt import Attempt
 from .._driver.driver import Driver
+from .._executors.thread_pool import serving
 from .._fronts import callers
-from .._fronts.callers import Blocks, CallerTasks, call_in_place
+from .._fronts.callers import CallerTasks, call_in_place
+from .._fronts.generators import ABANDONED, EXHAUSTED, GeneratorSlot
 from .._fronts.options import Given
 from .._fronts.wrapping import Wrapped, as_task
-from .._jobs.job import Job, Labels, Terms
+from .._jobs.job import Job, Terms
 from .._values.callables import is_async, name_of
-from .._values.checks import TaskKey
 from .._values.context import TaskContext
 from .._values.errors import PoolError, PoolValidationError
+from .._values.signal import AbortSignal
 from . import _holding
-from ._mailbox import INTERRUPTED, Mailbox, current_mailbox
+from ._mailbox import INTERRUPTED, Mailbox, current_mailbox, logger
 from ._portal import portal
 
 
@@ -36,7 +39,7 @@ def wrap(driver: Driver, terms: Terms, options: Given, fn: Any) -> Any:
         )
     if inspect.isgeneratorfunction(fn):
         wrapped.refuse_executor("a wrapped generator runs on its caller's thread")
-        return wrapped.dress(_generator(wrapped, Blocks(driver, terms)))
+        return wrapped.dress(_generator(wrapped, driver, terms))
     if options.get("executor", ...) is not ...:
         task = as_task(wrapped, driver, terms)
         return wrapped.dress(
@@ -57,41 +60,126 @@ def _in_place(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., A
     return wrapper
 
 
-def _generator(wrapped: Wrapped, blocks: Blocks) -> Callable[..., Any]:
+def _generator(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with Slot(blocks, wrapped.labels(args, kwargs)) as ctx:
-            return (yield from wrapped.call(args, kwargs, ctx))
+        labels = wrapped.labels(args, kwargs)
+        call = _GeneratorCall(partial(wrapped.call, args, kwargs), terms.timeout is not None)
+        call.on_loop = GeneratorSlot(driver, terms, labels, name_of(wrapped.fn), call.fetch_first)
+        with Slot(driver, lambda: call.on_loop) as ctx:
+            return (yield from call.items(ctx.signal))
 
     return wrapper
 
 
+class _GeneratorCall:
+    """One call of a wrapped generator function. Only its first item waits for the loop."""
+
+    on_loop: GeneratorSlot
+    _generator: Generator[Any, Any, Any]
+
+    def __init__(
+        self, start: Callable[[TaskContext], Generator[Any, Any, Any]], has_timeout: bool
+    ) -> None:
+        self._start = start
+        self._has_timeout = has_timeout
+        self._first: list[Any] = []
+        self._returned: Any = None
+        self._reader = get_ident()  # the thread that read it last
+
+    async def fetch_first(self, ctx: TaskContext) -> None:
+        def fetch() -> None:
+            self._generator = self._start(ctx)
+            self._first.append(self._item(self._generator.__next__, ctx.signal))
+
+        await _on_callers_thread(cast(Attempt, self.on_loop.job.running), fetch)
+
+    def items(self, signal: AbortSignal) -> Generator[Any, Any, Any]:
+        generator, item = self._generator, self._first.pop()
+        serving.on_failure(self._abandon)
+        try:
+            while item is not EXHAUSTED:
+                try:
+                    step = partial(generator.send, (yield item))
+                except GeneratorExit:
+                    generator.close()
+                    raise
+                except BaseException as error:
+                    step = partial(generator.throw, error)
+                else:
+                    self._stop_if_aborted(signal)
+                self._reader = get_ident()
+                try:
+                    if self._has_timeout:
+                        portal.send(partial(self.on_loop.begin_wait, interrupts_task=False))
+                    item = self._item(step, signal)
+                finally:
+                    del step  # an error refers to this frame
+                    if self._has_timeout:
+                        portal.send(self.on_loop.end_wait)
+            return self._returned
+        finally:
+            self._reader = 0
+            serving.forget(self._abandon)
+
+    def _item(self, step: Callable[[], Any], signal: AbortSignal) -> Any:
+        try:
+            item = step()
+        except StopIteration as stop:
+            self._returned = stop.value
+            return EXHAUSTED
+        finally:
+            del step
+        self._stop_if_aborted(signal)
+        return item
+
+    def _stop_if_aborted(self, signal: AbortSignal) -> None:
+        if signal.aborted:
+            self._generator.close()
+            signal.raise_if_aborted()
+
+    def _abandon(self) -> None:
+        """The task that opened it has failed, with an error that may keep it alive for long."""
+        if self._reader == get_ident():
+            self.on_loop.signal.abort(ABANDONED)
+            try:
+                self._generator.close()
+            except Exception:
+                logger.exception("a wrapped generator raised while it was being closed")
+            portal.send(partial(_end_block, self.on_loop, CancelledError()))
+
+
+async def _on_callers_thread(attempt: Attempt, fn: Callable[[], Any]) -> Any:
+    """Hand an attempt's code back to the thread which is waiting for its job."""
+    job, began, ended = attempt.job, perf_counter(), inf
+
+    def call() -> Any:
+        nonlocal ended
+        try:
+            _holding.add(job)
+            return fn()
+        finally:
+            ended = perf_counter()
+            _holding.discard(job)
+
+    attempt.ran_for = lambda: ended - began
+    try:
+        return await current_mailbox().ask(call)
+    finally:
+        attempt.ran_for = None
+
+
 class _CallersThread:
-    """The runner that hands each attempt back to the thread which is waiting for its job."""
+    """The runner of a wrapped function."""
 
     def takes(self, fn: Callable[..., Any]) -> bool:
         return True
 
-    async def run(
+    def run(
         self, attempt: Attempt, fn: Callable[..., Any], args: tuple[Any, ...], ctx: Any
-    ) -> Any:
-        job = attempt.job
+    ) -> Awaitable[Any]:
         attempt.begin()
-        began, ended = perf_counter(), inf
-
-        def call() -> Any:
-            nonlocal ended
-            try:
-                _holding.add(job)
-                return fn(*args) if ctx is None else fn(*args, ctx=ctx)
-            finally:
-                ended = perf_counter()
-                _holding.discard(job)
-
-        attempt.ran_for = lambda: ended - began
-        try:
-            return await current_mailbox().ask(call)
-        finally:
-            attempt.ran_for = None
+        call = partial(fn, *args) if ctx is None else partial(fn, *args, ctx=ctx)
+        return _on_callers_thread(attempt, call)
 
     def close(self) -> list[Any]:
         """It has no thread of its own."""
@@ -101,18 +189,18 @@ class _CallersThread:
 class Slot:
     """What `Pool.slot` returns: `with` holds a slot for the length of its block."""
 
-    def __init__(self, group: Blocks, labels: tuple[TaskKey, Labels]) -> None:
-        self._group = group
-        self._labels = labels
+    def __init__(self, driver: Driver, on_loop: Callable[[], callers.Slot]) -> None:
+        self._driver = driver
+        self._on_loop = on_loop
         self._claim: _Claim | None = None
 
     def __enter__(self) -> TaskContext:
         if self._claim is not None and not self._claim.is_over:
             raise PoolError(callers.IN_USE)
-        claim = _Claim(callers.Slot(self._group, self._labels), self)
+        claim = _Claim(self._on_loop(), self)
         try:
             self._claim = claim
-            ctx = Mailbox(self._group.driver).run(claim.begin)
+            ctx = Mailbox(self._driver).run(claim.begin)
             _holding.add(claim.job)
             return ctx
         except BaseException:
@@ -120,7 +208,7 @@ class Slot:
             raise
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        claim, driver = self._claim, self._group.driver
+        claim, driver = self._claim, self._driver
         assert claim is not None
         try:
             if isinstance(error, KeyboardInterrupt):
@@ -132,7 +220,7 @@ class Slot:
                 portal.send(partial(claim.end, None))
             else:
                 _holding.discard(claim.job)
-                Mailbox(driver).call(partial(claim.end, error))
+                Mailbox(driver).call(partial(claim.end, error, raises_verdict=True))
         except BaseException:
             claim.drop()
             raise
@@ -159,17 +247,21 @@ class _Claim:
     async def begin(self) -> TaskContext:
         ctx = await self._slot.__aenter__()
         self.job = self._slot.job
-        _claims.add(self)
+        _claims[self._slot] = self
         if self.is_over:
             self.end(CancelledError())
         return ctx
 
-    def end(self, error: BaseException | None) -> None:
+    def end(self, error: BaseException | None, *, raises_verdict: bool = False) -> None:
         self.is_over, self._owner = True, None
-        if self in _claims:
-            _claims.remove(self)
-            if self.job.running is not None:  # in the child of a fork, it is the parent's
-                self._slot.end(error)
+        _end_block(self._slot, error, raises_verdict=raises_verdict)
 
 
-_claims: set[_Claim] = set()  # those that hold a slot
+def _end_block(
+    slot: callers.Slot, error: BaseException | None, *, raises_verdict: bool = False
+) -> None:
+    if _claims.pop(slot, None) and slot.job.running is not None:  # after a fork it is the parent's
+        slot.end(error, raises_verdict=raises_verdict)
+
+
+_claims: dict[callers.Slot, _Claim] = {}  # those that hold a slot
