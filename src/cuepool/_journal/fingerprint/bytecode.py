@@ -77,6 +77,7 @@ def analyse(code: CodeType) -> tuple[str, Usage]:
     steps = [step for step in all_steps if step.op not in _NO_EFFECT]
     _blank_constants(steps)
     usage = _usage(code, steps)
+    _apply_swaps(steps)
     # Parameters and locals count by their place, so renaming one changes nothing.
     places = {name: place for place, name in enumerate(code.co_varnames + code.co_cellvars)}
     for step in steps:
@@ -112,6 +113,8 @@ def _split(instruction: dis.Instruction, code: CodeType) -> Iterator[_Step]:
         yield _Step("LOAD_CONST", code.co_consts[instruction.arg or 0])
         if op != "LOAD_CONST":
             yield _Step(op)
+    elif op == "LOAD_SMALL_INT":
+        yield _Step("LOAD_CONST", instruction.arg)
     elif op.count("_FAST") == 2:  # two in one, such as STORE_FAST_LOAD_FAST
         yield from map(_Step, re.findall("[A-Z]+_FAST", op), instruction.argval)
     elif instruction.opcode in dis.hasname or instruction.opcode in _VARIABLES:
@@ -149,6 +152,20 @@ def _is_entry(steps: list[_Step], place: int) -> bool:
     """Whether this and the next constant are a dict's last entry, and a secret one."""
     ops = [step.op for step in steps[place + 1 : place + 3]]
     return ops == ["LOAD_CONST", "BUILD_MAP"] and is_secret_name(steps[place].argument)
+
+
+def _apply_swaps(steps: list[_Step]) -> None:
+    """In place of a SWAP before stores, exchange the stores, as the compiler does within a line."""
+    stores: list[_Step] = []  # those that come next, the nearest last
+    for step in reversed(steps):
+        if step.op in ("STORE_FAST", "POP_TOP"):
+            stores.append(step)
+        elif step.op == "SWAP" and step.argument <= len(stores):
+            a, b = stores[-1], stores[-step.argument]
+            a.op, a.argument, b.op, b.argument = b.op, b.argument, a.op, a.argument
+            step.op = "NOP"
+        else:
+            stores = []
 
 
 def _usage(code: CodeType, steps: list[_Step]) -> Usage:
