@@ -223,7 +223,9 @@ def _changed(parts: dict[str, Part], stored: dict[str, str]) -> list[str]:
     labels = [
         it.label for key, it in parts.items() if not is_same(it.digest, stored.get(key, it.digest))
     ]
-    return list(dict.fromkeys(labels))
+    return sorted(
+        dict.fromkeys(labels), key=len
+    )  # of several ways to one value, the plainest first
 
 
 def _listed(names: list[str]) -> str:

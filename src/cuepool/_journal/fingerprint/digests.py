@@ -6,9 +6,12 @@ import json
 import typing
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from enum import Enum
 from functools import lru_cache, partial
 from hashlib import sha256
+from itertools import chain
+from pathlib import PurePath
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -32,16 +35,19 @@ from .secrets import is_secret, is_secret_name
 ATOMS = frozenset({type(None), bool, int, float, str})
 MODEL_ATTRIBUTES = ("model", "model_name", "template")
 
-# A unit of cost is a microsecond or two: one container, ten atoms in one, or 500 bytes.
+# A unit of cost is a microsecond or two: one container, ten members of one, or some bytes.
 _MOST_COST = 2_000_000
 _ATOMS_IN_A_UNIT = 10
 _BYTES_IN_A_UNIT = 500
+_JSON_IN_A_UNIT = 250
+_CHUNK = 1000
 _COST_WORTH_REMEMBERING = 32
 _DEEPEST = 60
 _MOST_CALLABLES = 256
 _SETTINGS_CLASSES = {"argparse.Namespace", "types.SimpleNamespace"}
 
-_dumps = json.JSONEncoder(check_circular=False).encode
+_JSON_TYPES = ATOMS | {dict, list, tuple}
+_dumps = json.JSONEncoder(check_circular=False, sort_keys=True).encode
 
 
 def digest_of(text: str) -> str:
@@ -80,6 +86,14 @@ def length_of(value: Any) -> object:
 
 def is_settings(kind: type) -> bool:
     return any(class_name(base) in _SETTINGS_CLASSES for base in kind.__mro__)
+
+
+def holds_data(value: object) -> bool:
+    """Whether it has contents besides its attributes, as a list or an enum's member has."""
+    is_container = is_a(value, (list, tuple, set, frozenset, deque)) and not is_named_tuple(
+        type(value)
+    )
+    return is_container or is_a(value, (Enum, PurePath)) or _converter_of(value) is not None
 
 
 def is_frame(value: object) -> bool:
@@ -131,6 +145,12 @@ _CONVERTERS: dict[str, Callable[[Any], object]] = {
     "builtins.range": repr,
     "builtins.slice": _reduced,
     "builtins.str": str.__str__,
+    "collections.ChainMap": lambda chain: chain.maps,
+    "collections.UserDict": lambda mapping: mapping.data,
+    "collections.UserList": lambda sequence: sequence.data,
+    "configparser.RawConfigParser": lambda it: {
+        name: dict(it.items(name, raw=True)) for name in it
+    },
     "fractions.Fraction": lambda value: value.as_integer_ratio(),
     "jinja2.Template": lambda value: value.root_render_func,
     "numpy.ndarray": _array,
@@ -146,8 +166,10 @@ _CONVERTERS: dict[str, Callable[[Any], object]] = {
     "pyarrow.Array": lambda array: array.to_pylist(),
     "pyarrow.ChunkedArray": lambda array: array.to_pylist(),
     "pyarrow.Table": lambda table: [table.column_names, table.columns],
+    "pydantic.TypeAdapter": lambda adapter: attribute(adapter, "_type"),
     "re.Pattern": lambda pattern: (pattern.pattern, pattern.flags),
     "regex.Pattern": lambda pattern: (pattern.pattern, pattern.flags),
+    "zoneinfo.ZoneInfo": lambda zone: zone.key,
 }
 # Converting these makes an object for each member, so their length is charged first.
 _LONG_PACKAGES = ("pandas", "polars", "pyarrow")
@@ -161,6 +183,22 @@ def _converter_of(value: object) -> Callable[[Any], object] | None:
 @lru_cache(256)
 def _converter(kind: type) -> Callable[[Any], object] | None:
     return next(filter(None, map(_CONVERTERS.get, map(class_name, kind.__mro__))), None)
+
+
+def _is_plain_json(members: Any) -> bool:
+    """Whether `json` can write these, which is five times faster than a walk in Python."""
+    for _ in range(4 if len(members) >= 16 else 1):
+        kinds = set(map(type, members))
+        if kinds <= ATOMS or not kinds <= _JSON_TYPES:
+            return kinds <= ATOMS
+        dicts = [it for it in members if type(it) is dict]
+        lists = [it for it in members if type(it) in (list, tuple)]
+        if sum(map(len, dicts + lists)) > 100 * _CHUNK:
+            break
+        if any(type(key) is not str or is_secret_name(key) for key in set().union(*dicts)):
+            break
+        members = list(chain(*map(dict.values, dicts), *lists))
+    return False
 
 
 class _TooLarge(Exception):
@@ -244,13 +282,17 @@ class _Hasher:
 
     def _members(self, members: Any) -> str:
         self._charge(len(members) / _ATOMS_IN_A_UNIT)
-        if ATOMS.issuperset(map(type, members)):
-            try:
+        if len(members) <= _CHUNK:
+            return self._chunk(members)
+        starts = range(0, len(members), _CHUNK)
+        return "".join([digest_of(self._chunk(members[at : at + _CHUNK])) for at in starts])
+
+    def _chunk(self, members: Any) -> str:
+        if _is_plain_json(members):
+            with suppress(ValueError):  # an integer of thousands of digits
                 text = _dumps(members)
-            except ValueError:  # an integer of thousands of digits
-                text = item_hash(members)
-            self._charge(len(text) / _BYTES_IN_A_UNIT)
-            return text
+                self._charge(len(text) / _JSON_IN_A_UNIT)
+                return text
         return "".join([self.text(member) for member in list(members)])
 
     def _entries(self, mapping: Any) -> str:

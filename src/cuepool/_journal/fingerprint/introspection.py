@@ -7,7 +7,8 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, Final
 
@@ -91,6 +92,7 @@ class Ownership:
 
     def __init__(self, fn: object) -> None:
         self._classes: dict[type, bool] = {}
+        self._files: dict[str, bool] = {}
         self._package: str | None = None
         # The globals of the job's function, or nothing if it is a library's.
         self.namespace: Mapping[str, Any] = {}
@@ -99,6 +101,7 @@ class Ownership:
             package = package_of(inner.__globals__.get("__name__"))
             if not self.has_function(inner) and _imports_cuepool(package):
                 self._package = package
+                self._files.clear()
             if self.has_function(inner):
                 self.namespace = inner.__globals__
 
@@ -127,11 +130,16 @@ class Ownership:
         return name == "__main__" or name.partition(".")[0] not in sys.stdlib_module_names
 
     def has_file(self, module: str, file: str) -> bool:
+        if file not in self._files:
+            self._files[file] = self._has_file(module, file)
+        return self._files[file]
+
+    def _has_file(self, module: str, file: str) -> bool:
         package = package_of(module)
         if module == "__main__" or package == self._package:
             return True
         is_library = file.startswith(_STANDARD_LIBRARY) or _INSTALLED.search(file)
-        return not is_library and package != "cuepool"
+        return not (is_library or package == "cuepool" or _is_put_there_by_pip(module, file))
 
     def has_callable(self, value: object) -> bool:
         inner = _innermost(value)
@@ -186,6 +194,24 @@ def _innermost(fn: Any) -> Any:
         else:
             break
     return fn
+
+
+def _is_put_there_by_pip(module: str, file: str) -> bool:
+    """As `pip install --target` does, in a folder of any name."""
+    top = module.partition(".")[0]
+    for path in (Path(file), *Path(file).parents):
+        if path.name.partition(".")[0] == top and top in _installed_in(path.parent):
+            return True
+    return False
+
+
+@lru_cache(64)
+def _installed_in(folder: Path) -> set[str]:
+    names = set()
+    for record in folder.glob("*.dist-info/RECORD"):
+        with suppress(OSError):
+            names.update(re.findall(r"^\w+", record.read_text(errors="replace"), re.MULTILINE))
+    return names
 
 
 def _imports_cuepool(package: str) -> bool:

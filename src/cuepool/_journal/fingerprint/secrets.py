@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
+from types import ModuleType
 
 _OWNERS = (
     "api|access|secret|private|auth|license|subscription|account|signing|"
@@ -22,7 +23,7 @@ _TOKEN_OF_TEXT = re.compile(
 
 def is_secret(name: object, value: object) -> bool:
     """A function such as `get_password` is none, and nor is a number such as `cost_per_token`."""
-    if type(name) is not str or callable(value) or type(value) in (int, float, bool):
+    if type(name) is not str or callable(value) or type(value) in (int, float, bool, ModuleType):
         return False
     return is_secret_name(name)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ..._values.callables import name_of
-from .digests import length_of
 from .introspection import Ownership
 from .walk import Part, Survey, Walk
 
 _MOST_WATCHED = 100
-_MOST_FALSE_ALARMS = 8
+# A variable that gets an equal value in each call would cost a walk for each.
+_MOST_ALARMS = 64
 
 
 class Fingerprint:
@@ -32,14 +32,15 @@ class Fingerprint:
         size = -1
         while size < survey.usage.size():
             size = survey.usage.size()
-            self._walk = Walk(survey, fn, self._label)
-            survey.usage.add(self._walk.usage)
-        self.values, self.code = self._walk.values, self._walk.code
-        self.too_large = self._walk.too_large
+            walk = Walk(survey, fn, self._label)
+            survey.usage.add(walk.usage)
+        self.values, self.code = walk.values, walk.code
+        self.too_large = walk.too_large
         self.volatile = survey.volatile
         survey.known = {*known, *self.values}
         self._calls = 0
-        self._false_alarms = 0
+        self._alarms = 0
+        self._watch(walk)
 
     def call_ended(self, *, only_own: bool) -> bool:
         """Look for changes if it is time to. True if more values are now volatile."""
@@ -48,11 +49,10 @@ class Fingerprint:
             # Only `x[i] = ...` is likely to edit a large value without changing its length.
             rehash = self._calls == 1 and "[]" in self._survey.usage.assigned
             return self.look_for_changes(rehash_large=rehash, only_own=only_own)
-        if self._false_alarms >= _MOST_FALSE_ALARMS or not self._may_have_changed():
+        if not (self._is_watching and self._may_have_changed()):
             return False
-        has_changed = self.look_for_changes(rehash_large=False, only_own=only_own)
-        self._false_alarms += not has_changed
-        return has_changed
+        self._alarms += 1
+        return self.look_for_changes(rehash_large=False, only_own=only_own)
 
     def look_for_changes(self, *, rehash_large: bool, only_own: bool) -> bool:
         """With `only_own`, a variable that the job's code never assigns to stays as it is."""
@@ -62,9 +62,10 @@ class Fingerprint:
         count = -1
         while count < len(self.volatile):
             count = len(self.volatile)
-            self._walk = Walk(survey, self._fn, self._label)
-            self._mark(self.values, self._walk.values, only_own)
-            self._mark(self.code, self._walk.code, True)  # an edit in a notebook is no counter
+            walk = Walk(survey, self._fn, self._label)
+            self._mark(self.values, walk.values, only_own)
+            self._mark(self.code, walk.code, True)  # an edit in a notebook is no counter
+        self._watch(walk)
         return count > before
 
     def _mark(self, first: dict[str, Part], now: dict[str, Part], only_own: bool) -> None:
@@ -75,12 +76,15 @@ class Fingerprint:
             if not is_same(first[key].digest, now[key].digest) and (is_own or not only_own):
                 self.volatile.add(key)
 
+    def _watch(self, walk: Walk) -> None:
+        """Keep the checks that are cheap enough to make after every call."""
+        self._references = walk.references[:_MOST_WATCHED]
+        self._lengths = walk.lengths[:_MOST_WATCHED]
+        self._is_watching = bool(self._references or self._lengths) and self._alarms < _MOST_ALARMS
+
     def _may_have_changed(self) -> bool:
-        walk = self._walk
-        for read, value in walk.references[:_MOST_WATCHED]:
-            if read() is not value:
-                return True
-        return any(length_of(it) != length for it, length in walk.lengths[:_MOST_WATCHED])
+        is_rebound = any(read() is not value for read, value in self._references)
+        return is_rebound or any(len(it) != length for it, length in self._lengths)
 
 
 def is_same(first: str, second: str) -> bool:

@@ -10,8 +10,8 @@ from __future__ import annotations
 import inspect
 import os
 import sys
-from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial, partialmethod
@@ -29,6 +29,7 @@ from .digests import (
     columns_of,
     digest_of,
     digest_value,
+    holds_data,
     is_frame,
     is_settings,
     length_of,
@@ -58,6 +59,7 @@ _DEEPEST = 30
 _MOST_VISITS = 3  # to one object under one name
 _LARGE_COST = 1000
 _SET_UP_METHODS = {"__init__", "__new__", "__post_init__", "__init_subclass__", "__del__"}
+_GROWING = (list, dict, set, deque, defaultdict, Counter, OrderedDict)
 _PLAIN_BASES = {"builtins", "abc", "typing", "enum"}
 _FIELD_OPTIONS = (
     *("annotation", "type", "default", "default_factory", "alias", "title", "description"),
@@ -123,7 +125,7 @@ class Walk:
         self.too_large: list[str] = []
         # Quick ways to see a change: a getter with the object it gave, a container with its length.
         self.references: list[tuple[Callable[[], object], object]] = []
-        self.lengths: list[tuple[object, object]] = []
+        self.lengths: list[tuple[Sized, int]] = []
         self._scopes: dict[int, str] = {}  # the path by which each module was first reached
         self._visited_paths: set[str] = set()
         self._visits: Counter[tuple[int, str | None]] = Counter()
@@ -143,6 +145,9 @@ class Walk:
         self._visited_paths.add(place.path)
         if read is not None and self._name_to_assign(place) in self._usage.assigned:
             self.references.append((read, value))
+        if type(value) is FunctionType and value.__dict__.keys() >= {"dispatch", "registry"}:
+            # It is from `functools.singledispatch`.
+            self._visit(list(value.__dict__["registry"].values()), place.aspect("registry"))
         value = self._ownership.unwrap(value)
         kind = type(value)
         if kind in ATOMS or value is MISSING:
@@ -205,9 +210,12 @@ class Walk:
         self.values[place.key] = Part(place.label, digest, self._name_to_assign(place))
 
     def _whole(self, value: object, place: Place, *, follow: bool = True) -> None:
-        if (length := length_of(value)) is not None and not is_a(value, tuple | frozenset):
-            self.lengths.append((value, length))
+        self._watch_length(value)
         self._add(self._digest(value), place, follow=follow)
+
+    def _watch_length(self, value: Any) -> None:
+        if type(value) in _GROWING:
+            self.lengths.append((value, len(value)))
 
     def _add(self, digest: Digest, place: Place, *, follow: bool = True) -> None:
         self.values[place.key] = Part(place.label, digest.text, None)
@@ -243,7 +251,7 @@ class Walk:
             return
         members = list(value)
         self.values[place.key] = Part(place.label, digest_of(f"sequence {len(members)}"), None)
-        self.lengths.append((value, len(members)))
+        self._watch_length(value)
         for position, member in enumerate(members):
             self._visit(member, place.member(position, str(position)))
 
@@ -258,7 +266,7 @@ class Walk:
             first = []
             self._whole(value, keys_place)
         else:
-            self.lengths.append((value, len(first)))
+            self._watch_length(value)
             plain = {key: None for key in first if not is_secret(key, dict.get(value, key))}
             self._add(digest_value(plain, self._ownership), keys_place)
         named = sorted(key for key in self._usage.strings if dict.__contains__(value, key))
@@ -419,7 +427,7 @@ class Walk:
             return
         if is_a(value, dict):
             self._dict(value, place.aspect("data"))
-        elif _holds_data(kind):
+        elif holds_data(value):
             self._visit_whole(value, place.aspect("data"))
         members = self._members(kind)
         variables = receivers or {place.name}
@@ -478,6 +486,11 @@ class Walk:
             names = names | {"__getattr__"}
             if escapes:
                 names |= {*MODEL_ATTRIBUTES, *self._hooks(kind, members)}
+            if escapes and "getattr" in self._usage.globals:  # as in getattr(self, f"ask_{kind}")
+                prefixes = tuple(
+                    it for it in self._usage.strings if it.strip("_") and it[-1] == "_"
+                )
+                names |= {name for name in (*members, *held) if name.startswith(prefixes)}
             for name in names & members.keys():
                 variables |= self._receiver_names(members[name][0])
         return names, escapes
@@ -535,12 +548,6 @@ def _is_librarys(name: str) -> bool:
     """What `abc`, `enum`, `namedtuple` and pydantic add to a class, which varies by version."""
     is_sunder = name.startswith("_") and name.endswith("_")
     return is_sunder or name.startswith(("_abc_", "_field", "model_fields", "model_computed_"))
-
-
-def _holds_data(kind: type) -> bool:
-    """Whether an instance has contents besides its attributes, as a list or an enum member has."""
-    contents = (list, tuple, set, frozenset, deque, str, bytes, int, float, Enum, PurePath)
-    return issubclass(kind, contents) and not is_named_tuple(kind)
 
 
 def _schema(kind: type) -> Mapping[str, object]:
