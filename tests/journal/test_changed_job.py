@@ -11,7 +11,7 @@ from cuepool import Hooks, Journal, Pool, PoolValidationError, stream
 from tests.loops import turns
 
 from .programs import load, run
-from .support import SAMPLE_FILE, complaints, exactly, resume, stored
+from .support import SAMPLE_FILE, SAMPLE_FILE_2, complaints, exactly, resume, stored
 from .test_collections import fronts
 from .test_identity import NAMES
 from .values import FUNCTIONS, SAMPLE, ask
@@ -160,6 +160,57 @@ async def test_what_a_caller_sets_after_leaving_is_a_change_of_the_job(path):
     await turns()
     with pytest.raises(PoolValidationError, match="`model` changed"):
         await stream([1]).map_async(work, journal=path).drain()
+
+
+# The script that wrote the sample of version 2, under Python 3.11 to 3.14. Neither may ever change.
+SAMPLE_SCRIPT = """
+import argparse, dataclasses, enum, functools, logging, re, string
+
+class Tone(enum.Enum):
+    DRY = "dry"
+
+@dataclasses.dataclass
+class Answer:
+    text: str = ""
+
+@dataclasses.dataclass
+class Settings:
+    model: str
+    tone: Tone
+
+class Agent:
+    def __init__(self):
+        self.settings, self.log = Settings("large", Tone.DRY), logging.getLogger("agent")
+
+    def ask(self, item, *, most=3):
+        global calls
+        calls += 1
+        if item["id"] == 3:
+            raise ValueError
+        used = dataclasses.asdict(self.settings), self.log, args.lang, OPTIONS, SHOTS, SPACE, Answer
+        return PROMPT.substitute(text=tidy(item["text"]), n=len(used))
+
+def cut(text, size):
+    return [word for word in text.split() if word and size][0]
+
+args, calls = argparse.Namespace(lang="en"), 0
+OPTIONS, SHOTS = {"top_p": 0.5, "stop": {"a", "b"}}, [{"q": n, "a": b"x"} for n in range(99)]
+PROMPT, SPACE = string.Template("$text/$n"), re.compile(" +")
+tidy, job = functools.partial(cut, size=9), Agent().ask
+items = [{"id": n, "text": f"item{n} more"} for n in (1, 2, 3)]
+"""
+
+
+def test_the_sample_of_version_2_is_replayed(path, monkeypatch, caplog):
+    path.write_bytes(SAMPLE_FILE_2.read_bytes())
+    script = load(SAMPLE_SCRIPT, monkeypatch)
+    script.calls = 99
+    results, ran = run(script, path, script.items, id=lambda item: item["id"])
+    assert (results[:2], ran) == (["item1/7", "item2/7"], script.items[2:])
+    assert not complaints(caplog.messages)
+    assert headers(path) == headers(SAMPLE_FILE_2)  # so this release finds no other parts
+    with pytest.raises(PoolValidationError, match=r"`self\.settings\.model` and the code of `cut`"):
+        run(load(SAMPLE_SCRIPT.replace("large", "x").replace("[0]", "[1]"), monkeypatch), path)
 
 
 def version_1(path, name):

@@ -71,7 +71,8 @@ async def test_an_update_that_failed_before_its_call_does_not_overwrite_a_later_
             raise ValueError
         return {"key": "a", "cost": {"tokens": 1}, "priority": 1}[option]
 
-    options = {"key": account, option: fail_for_the_first, "journal": path}
+    options = {"key": account, "cost": lambda item: {"tokens": 1}, "journal": path}
+    options[option] = fail_for_the_first
     pool = Pool(2, rate=Rate(100, unit="tokens"))
     if is_stream:
         chain = stream(["a1", "a2"]).map_async(Service(), pool=pool, **options)

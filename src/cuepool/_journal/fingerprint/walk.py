@@ -60,6 +60,7 @@ _MOST_VISITS = 3  # to one object under one name
 _LARGE_COST = 1000
 _SET_UP_METHODS = {"__init__", "__new__", "__post_init__", "__init_subclass__", "__del__"}
 _GROWING = (list, dict, set, deque, defaultdict, Counter, OrderedDict)
+_WHERE_IT_IS = {"__name__", "__package__", "__file__"}
 _PLAIN_BASES = {"builtins", "abc", "typing", "enum"}
 _FIELD_OPTIONS = (
     *("annotation", "type", "default", "default_factory", "alias", "title", "description"),
@@ -328,7 +329,7 @@ class Walk:
     def _globals(self, namespace: dict[str, Any], usage: Usage, place: Place) -> None:
         """They are queued, so that a long chain of calls makes no deep recursion."""
         scope = self._scopes.setdefault(id(namespace), place.key)
-        for name in sorted(usage.globals - {"__name__", "__package__"}):
+        for name in sorted(usage.globals - _WHERE_IT_IS):
             variable = Place(f"{scope}:{name}", name, name)
             value = namespace.get(name, MISSING)
             if name in self._usage.assigned and not self._is_left_out(value, variable):
@@ -384,7 +385,7 @@ class Walk:
         self._shape(place, "module")
         if self._is_new(module, place):
             names, _ = self._names({place.name})
-            self._held(namespace_of(module), names - {"__name__", "__package__"}, place)
+            self._held(namespace_of(module), names - _WHERE_IT_IS, place)
 
     def _held(self, namespace: dict[str, Any], names: Iterable[str], place: Place) -> None:
         for name in sorted(namespace.keys() & names):
@@ -418,7 +419,7 @@ class Walk:
 
     def _visit_whole(self, value: object, place: Place) -> None:
         if not self._is_left_out(value, place):
-            self._add(digest_value(value, self._ownership), place)
+            self._add(self._digest(value), place)
 
     def _instance(self, value: Any, place: Place, receivers: set[str | None]) -> None:
         kind, held = type(value), instance_attributes(value)
