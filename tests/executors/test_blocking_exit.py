@@ -236,3 +236,32 @@ def test_a_fork_at_any_moment_gives_a_working_pool(start):
         done = True
     """)
     assert ending(program) == (["0"] * 20, "", 0)
+
+
+def test_the_tasks_of_a_paused_key_finish_too(start):
+    program = start("""
+        pool = blocking.Pool(2)
+        pool.pause(key="k")
+        pool.add(save, "a", key="k")
+    """)
+    assert ending(program) == (["a"], "", 0)
+
+
+@pytest.mark.parametrize("is_imported_first", [False, True])
+def test_gevents_threads_are_refused_by_name(launch, is_imported_first):
+    program = launch(f"""
+        import warnings
+        warnings.simplefilter("ignore")
+        if {is_imported_first}:
+            import cuepool.blocking
+        from gevent import monkey
+        monkey.patch_all()
+        from cuepool import PoolError, blocking
+
+        for call in (lambda: blocking.Pool(1).run(int), blocking.stream([0]).to_list):
+            try:
+                call()
+            except PoolError as error:
+                print("gevent" in str(error))
+    """)
+    assert ending(program) == (["True", "True"], "", 0)

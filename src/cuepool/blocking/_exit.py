@@ -53,6 +53,7 @@ def _added_jobs(driver: Driver) -> list[Job]:
 
 def _resume(driver: Driver) -> None:
     """As the end of a `with` block does. Nobody else is left to."""
+    driver.limits.resume_keys(None)
     driver.scheduler.set_limit(driver.scheduler.concurrency, paused=False)
     driver.advance(*driver.feeds)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from contextvars import Context, copy_context
 from queue import Empty, SimpleQueue
 
 from .._executors import exiting
+from .._values.errors import PoolError
 
 _FORK_PATIENCE = 1.0  # seconds that a fork waits for a loop that the user's code is holding up
 
@@ -58,6 +60,7 @@ class Portal:
                 context.run(fn)
 
     def _start(self) -> asyncio.AbstractEventLoop:
+        _refuse_green_threads()
         exiting.hook_before(self)
         started: SimpleQueue[Exception | None] = SimpleQueue()
         threading.Thread(
@@ -108,6 +111,16 @@ class Portal:
         self.loop, self._loops, self._wake_up = None, [], []
         self._inbox.clear()
         self._forks.clear()
+
+
+def _refuse_green_threads() -> None:
+    """All of them share one thread of the system's, in which asyncio sees one running loop."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey is not None and monkey.is_module_patched("threading"):
+        raise PoolError(
+            "cuepool.blocking needs real threads, and gevent's patch_all() has replaced them: "
+            "run it in a process that is not patched, such as a gthread worker of gunicorn"
+        )
 
 
 portal = Portal()
