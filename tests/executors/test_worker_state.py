@@ -122,12 +122,77 @@ def test_old_versions_are_dropped_but_not_that_of_an_open_stream(shared):
         calls = []
         return lambda _: calls.append(version) or len(calls)
 
-    assert [shared.run(counter("old"), 0) for _ in range(2)] == [1, 2]
+    old = counter("old")
+    assert [shared.run(old, 0) for _ in range(2)] == [1, 2]
     with blocking.stream(range(3)).map_async(counter("open"), pool=shared) as counts:
         for expected, count in enumerate(counts, start=1):
             assert count == expected
             assert [shared.run(counter((count, n)), 0) for n in range(5)] == [1] * 5
-    assert shared.run(counter("old"), 0) == 1
+    assert shared.run(old, 0) == 1
+
+
+def chat(user, history):
+    history.append(user)
+    return list(history)
+
+
+class Chat:
+    def __init__(self):
+        self.history = []
+
+    def __call__(self, user):
+        return chat(user, self.history)
+
+
+def closure():
+    history = []
+    return lambda user: chat(user, history)
+
+
+NEW_CHATS = {
+    "partial": lambda: functools.partial(chat, history=[]),
+    "in a tuple": lambda: functools.partial(lambda box, user: chat(user, box[0]), ([],)),
+    "closure": closure,
+    "default": lambda: lambda user, history=[]: chat(user, history),
+    "object": Chat,
+    "method": lambda: Chat().__call__,
+    "within another": lambda: (lambda inner: lambda user: inner(user))(closure()),
+}
+
+
+@pytest.mark.parametrize("new_chat", NEW_CHATS.values(), ids=NEW_CHATS)
+def test_equal_functions_do_not_share_what_they_carry(shared, new_chat):
+    assert [shared.run(new_chat(), user) for user in "abc"] == [["a"], ["b"], ["c"]]
+    assert [shared.map(new_chat(), user) for user in "ab"] == [[["a"]], [["b"]]]
+    kept = new_chat()
+    assert [shared.run(kept, user) for user in "ab"] == [["a"], ["a", "b"]]
+
+
+def test_nor_do_they_on_dask(client):
+    with blocking.Pool(1, executor=client) as pool:
+        assert [pool.run(closure(), user) for user in "abcde"] == [[user] for user in "abcde"]
+
+
+def test_new_wrappers_of_one_object_share_it(shared):
+    kept = Chat()
+    calls = [shared.run(functools.partial(kept.__call__), user) for user in "ab"]
+    assert calls == [["a"], ["a", "b"]]
+
+
+def test_a_global_that_the_script_has_replaced_is_new_in_the_worker(launch):
+    program = launch("""
+        from cuepool import blocking
+
+        def chat(user):
+            history.append(user)
+            return "".join(history)
+
+        with blocking.Pool(1, executor="process") as pool:
+            for user in "abc":
+                history = []
+                print(pool.run(chat, user), pool.run(chat, user))
+    """)
+    assert program.communicate(timeout=PATIENCE) == ("a aa\nb bb\nc cc\n", "")
 
 
 @pytest.mark.parametrize("executor", ["thread", "process"])
@@ -154,6 +219,25 @@ def test_values_end_with_the_workers_of_a_callers_executor(make, journal):
     with make(1) as executor, blocking.Pool(2, executor=executor) as pool:
         assert all(pool.map(functools.partial(is_own, connections(journal)), range(5)))
     assert [line.split()[0] for line in journal.read()] == ["made", "closed"]
+
+
+@pytest.mark.parametrize("kind", ["thread", "process", "ThreadPoolExecutor", "ProcessPoolExecutor"])
+def test_a_value_is_closed_once_its_function_is_dropped(kind, journal, process_pool):
+    with ThreadPoolExecutor(1) as threads:
+        executor = {"ThreadPoolExecutor": threads, "ProcessPoolExecutor": process_pool}
+        with blocking.Pool(1, executor=executor.get(kind, kind)) as pool:
+            kept = connections(journal)
+            for _ in range(5):
+                assert pool.run(is_own, kept, 0) and pool.run(is_own, connections(journal), 0)
+            eventually(lambda: pool.run(is_own, kept, 0) and len(owners(journal, "closed")) >= 5)
+            assert (len(owners(journal, "made")), len(owners(journal, "closed"))) == (6, 5)
+
+
+def test_an_idle_thread_closes_it_too(journal, monkeypatch):
+    monkeypatch.setattr("cuepool._executors.thread_pool._IDLE_TIMEOUT", 0.01)
+    with blocking.Pool(1) as pool:
+        pool.run(is_own, connections(journal), 0)
+        eventually(lambda: owners(journal, "closed") == owners(journal, "made"))
 
 
 def test_the_main_threads_value_is_closed_at_exit_and_not_shared_with_a_fork(launch):

@@ -19,8 +19,9 @@ _in_use: set[weakref.ref[Capture]] = set()
 class Capture:
     def __init__(self, fn: Callable[..., Any], *, takes_futures: bool) -> None:
         self.futures: dict[Any, Any] = {}  # Dask's, that it refers to
-        self.data = pickle_for(fn, fn, self.futures if takes_futures else None)
-        self.digest = sha256(self.data).digest()
+        tokens: list[bytes] = []
+        self.data = pickle_for(fn, fn, self.futures if takes_futures else None, tokens)
+        self.digest = sha256(sha256(self.data).digest() + b"".join(tokens)).digest()
         self.parts: list[Any] = []  # Dask's futures of `data`, once it is on a cluster
         while isinstance(fn, partial):
             fn = fn.func

@@ -20,6 +20,7 @@ from typing import Any
 from .._driver.attempt import Attempt
 from .._values.errors import PoolCancelledError
 from .futures import QueuedCall, seconds_held
+from .per_worker import Census, census, close_dropped_values
 from .remote import Reply, accept, call_to_the_end, perform, portable_context
 from .thread_pool import serving
 
@@ -122,6 +123,7 @@ class _Call:
     def __call__(self) -> Reply | None:
         if not self._ask_to_run():
             return None
+        close_dropped_values()
         serving.attempt = self._attempt
         try:
             return self._context.run(call_to_the_end, *self._call), None, None, []
@@ -140,7 +142,7 @@ class _Call:
                     address = self._listen()
             if address is None:
                 self._queued.report_start()  # this is the last that can be seen of it
-        return partial, (_start, address, self._token, fn, args, portable_context(ctx))
+        return partial, (_start, address, self._token, fn, args, portable_context(ctx), census())
 
     def _listen(self) -> Any:
         """Wait for the worker's datagram. Few do at once: calls are pickled just ahead of need."""
@@ -165,7 +167,10 @@ class _Call:
         return address
 
 
-def _start(address: Any, token: bytes, fn: Any, args: Any, ctx: Any) -> Reply:
+def _start(
+    address: Any, token: bytes, fn: Any, args: Any, ctx: Any, callers: Census | None
+) -> Reply:
+    close_dropped_values(callers)
     if address is not None:
         with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
             sender.sendto(token, address)

@@ -8,9 +8,12 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 from cloudpickle import Pickler  # type: ignore[import-untyped]
+
+from .identity import tokens_of, tokens_of_callable
 
 _CACHED = type(functools.cache(int))
 
@@ -24,6 +27,7 @@ _callers_classes: weakref.WeakSet[type] = weakref.WeakSet()  # in a worker
 class _Pickler(Pickler):  # type: ignore[misc]
     is_call = False
     futures: dict[Any, Any] | None = None
+    tokens: list[bytes] | None = None
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -33,6 +37,11 @@ class _Pickler(Pickler):  # type: ignore[misc]
             self.futures[value.key] = value
             return _value_of_future, (value.key,)
         reduced = super().reducer_override(value)
+        if self.tokens is not None:
+            if kind is FunctionType and isinstance(reduced, tuple):  # it goes by value
+                self.tokens += tokens_of(value, reduced[2][1]["__globals__"])
+            elif issubclass(kind, functools.partial | MethodType | BuiltinMethodType):
+                self.tokens += tokens_of(value, {})
         if issubclass(kind, type) and isinstance(reduced, tuple) and len(reduced) == 6:
             # A script's class: an empty one or its known twin, and then a function to fill it.
             if self.is_call:
@@ -44,10 +53,15 @@ class _Pickler(Pickler):  # type: ignore[misc]
         return reduced
 
 
-def dumps_call(value: object, futures: dict[Any, Any] | None) -> bytes:
-    """For a worker. Dask's futures are added to `futures`, and will unpickle as their values."""
+def dumps_call(value: object, futures: dict[Any, Any] | None, tokens: list[bytes] | None) -> bytes:
+    """For a worker. Dask's futures are added to `futures`, and will unpickle as their values.
+
+    For a function, `tokens` gets the identities of the mutable objects that it carries.
+    """
     pickler = _Pickler(file := io.BytesIO())
-    pickler.is_call, pickler.futures = True, futures
+    pickler.is_call, pickler.futures, pickler.tokens = True, futures, tokens
+    if tokens is not None:
+        tokens += tokens_of_callable(value)
     pickler.dump(value)
     return file.getvalue()
 

@@ -15,6 +15,7 @@ from .._values.errors import PoolError, chained, without_first_frame
 from .._values.signal import AbortSignal
 from . import loaded
 from .errors import PackedError, as_failure, pack, unpack
+from .per_worker import census, close_dropped_values
 
 # The value, the error, a record's fields, and the costs. A named tuple is slower to pickle.
 Reply = tuple[Any, PackedError | None, dict[str, Any] | None, list[dict[str, float]]]
@@ -77,11 +78,14 @@ def accept(reply: Reply, ctx: Any) -> Any:
 
 
 def pickle_for(
-    fn: Callable[..., Any], value: object, futures: dict[Any, Any] | None = None
+    fn: Callable[..., Any],
+    value: object,
+    futures: dict[Any, Any] | None = None,
+    tokens: list[bytes] | None = None,
 ) -> bytes:
     """Pickle `fn` itself, or what it is given."""
     try:
-        return _pickling().dumps_call(value, futures)  # type: ignore[no-any-return]
+        return _pickling().dumps_call(value, futures, tokens)  # type: ignore[no-any-return]
     except Exception as error:
         raise PoolError(
             f"{name_of(fn)}, or something that it refers to or is given, cannot be pickled for "
@@ -99,12 +103,12 @@ def pickle_request(
 ) -> bytes:
     """A call of a function that the worker has loaded."""
     keywords = fn.keywords if type(fn) is WithKeywords else None
-    return pickle_for(fn, (digest, args, keywords, portable_context(ctx)), futures)
+    return pickle_for(fn, (digest, args, keywords, portable_context(ctx), census()), futures)
 
 
 def pickle_command(fn: Callable[..., Any], *args: Any) -> bytes:
     """A call of one of cuepool's own functions."""
-    return pickle.dumps((fn, args, None, None), pickle.HIGHEST_PROTOCOL)
+    return pickle.dumps((fn, args, None, None, None), pickle.HIGHEST_PROTOCOL)
 
 
 def perform_pickled(
@@ -118,7 +122,8 @@ def perform_pickled(
     """
     problem = loaded.UNPICKLING_FAILED
     try:
-        named, args, keywords, ctx = pickle.loads(request)
+        named, args, keywords, ctx, callers_census = pickle.loads(request)
+        close_dropped_values(callers_census)
         if fn is None:
             fn = loaded.find(named) if type(named) is bytes else named
         assert fn is not None

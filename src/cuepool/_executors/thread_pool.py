@@ -27,7 +27,7 @@ from .._values.callables import is_awaitable
 from .._values.errors import without_first_frame
 from .._values.signal import call_from_anywhere
 from . import exiting
-from .per_worker import close_values, on_first_value
+from .per_worker import close_dropped_values, close_values, on_first_value
 
 _IDLE_TIMEOUT = 2.0  # seconds for which a thread waits for more work
 
@@ -183,6 +183,7 @@ class ThreadPool:
             while (call := self._take()) is not None:
                 if self._calls and not self._thread_is_coming:
                     self._wake_thread()
+                close_dropped_values()
                 serving.attempt = call.attempt
                 try:
                     call.outcome = call.context.run(call.fn, *call.args)
@@ -207,6 +208,7 @@ class ThreadPool:
                 return False
             self._asleep[wakeup] = None
         while not wakeup.acquire(timeout=_IDLE_TIMEOUT):
+            close_dropped_values()
             with self._lock:
                 if wakeup in self._asleep and not self._stay():
                     del self._asleep[wakeup]
