@@ -1,4 +1,4 @@
-"""The name that a job has unless it is given one. Values are hashed, since one may be a secret."""
+"""The name that version 1 of the format gave a job by default. Its journals are known by it."""
 
 from __future__ import annotations
 
