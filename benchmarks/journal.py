@@ -8,6 +8,7 @@ from pathlib import Path
 
 import diskcache
 import joblib
+import pydantic
 
 from cuepool import Pool
 
@@ -35,6 +36,29 @@ class Service:
         return self.answer(item)
 
 
+class Usage(pydantic.BaseModel):
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class Answer(pydantic.BaseModel):
+    id: int
+    text: str
+    finish: str
+    usage: Usage
+
+
+class ModelService(Service):
+    def answer(self, item):
+        self.calls += 1
+        usage = Usage(prompt_tokens=7, completion_tokens=35)
+        return Answer(id=item["id"], text="x" * self.length, finish="stop", usage=usage)
+
+
+def id_of(result):
+    return result["id"] if type(result) is dict else result.id
+
+
 def with_cuepool(service, items, folder):
     async def job():
         results.extend(await Pool(CONCURRENCY).map(service.ask, items, journal=folder / "journal"))
@@ -56,15 +80,15 @@ def with_joblib(service, items, folder):
     return list(map(joblib.Memory(folder, verbose=0).cache(answer), items))
 
 
-def first_and_replayed(contender, size):
+def first_and_replayed(contender, size, new_service=Service):
     """Microseconds of CPU for each item, in a first run and in one that finds everything."""
-    service, items, costs = Service(), list(prompts(size)), []
+    service, items, costs = new_service(), list(prompts(size)), []
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(2):
             began = time.process_time()
             results = contender(service, items, Path(folder))
             costs.append((time.process_time() - began) / size * 1e6)
-            assert service.calls == size and [it["id"] for it in results] == list(range(size))
+            assert service.calls == size and list(map(id_of, results)) == list(range(size))
             del results
     return costs
 
@@ -82,6 +106,11 @@ def peers():
     for case, factor, ours, of_diskcache, of_joblib in cases:
         compare(f"journal, {case}", ours, "diskcache", of_diskcache, factor)
         compare(f"journal, {case}", ours, "joblib", of_joblib)
+    comparison("A journal, in CPU time: a dict in, a nested pydantic model out")
+    sizes = [(contender, 10_000, ModelService) for contender in (with_cuepool, with_diskcache)]
+    cases = zip(("first run", "all replayed"), (2, 1), *best(sizes, 5), strict=True)
+    for case, factor, ours, of_diskcache in cases:
+        compare(f"journal of models, {case}", ours, "diskcache", of_diskcache, factor)
 
 
 def growth():

@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any, Generic, Self, TypeVar, Unpack
 
 from .._values import checks
-from .._values.callables import is_async
+from .._values.batch import Batch
+from .._values.callables import function_of, is_async
 from .._values.checks import Duration, TaskKey
 from .._values.signal import AbortSignal
-from .batch import Batch, check_grouping
+from .batch import Batching
 from .map_async import MapAsyncOptions, check_settings, open_map_async
 from .stages import Operator, Skip, Take, TakeUntil
 from .steps import Errors, Filter, FlatMap, Step, TakeWhile, Tap, WithContext, check_function
@@ -73,9 +74,9 @@ class Operators:
         key: Callable[[Any], TaskKey] | None = None,
     ) -> Self:
         """Group values into lists of at most `size` and `max_weight`, each of one `key`."""
-        wait = checks.optional_duration("max_wait", max_wait)
-        grouping = check_grouping(weight, max_weight, key)
-        return self._followed_by(partial(Batch, checks.count("size", size), wait, grouping))
+        limits = Batch(size, max_wait=max_wait, weight=weight, max_weight=max_weight)
+        key = None if key is None else function_of("key", key, "value")
+        return self._followed_by(partial(Batching, limits, key))
 
     def skip(self, n: int) -> Self:
         """Drop the first `n` values."""

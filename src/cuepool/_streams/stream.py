@@ -9,8 +9,10 @@ from typing import Any, Self, TypeVar
 from .._feed.call import Call
 from .._feed.consuming import Claim, Consumable
 from .._feed.sources import Source
+from .._fronts.collections import Each
 from .._fronts.options import Items, Progress, check_progress
 from .._values import checks
+from .boundaries import Timing
 from .merge import Merge
 from .operators import Operators, is_plain, keeps_count
 from .stages import Opener, Operator, Scope, open_head
@@ -23,22 +25,25 @@ T_co = TypeVar("T_co", covariant=True)
 class Stream(Operators, Consumable[T_co]):
     """A source and its operators. Nothing runs before `async for`, `to_list` or `drain`."""
 
-    __slots__ = ("_is_plain", "_open", "_sized")
+    __slots__ = ("_is_plain", "_open", "_sized", "_timing")
 
-    def __init__(self, open: Opener, claim: Claim, sized: object, is_plain: bool) -> None:
+    def __init__(
+        self, open: Opener, claim: Claim, sized: object, is_plain: bool, timing: Timing
+    ) -> None:
         Consumable.__init__(self, claim)
         self._open = open
         self._sized = sized  # the source, while one value comes out for each that goes in
         self._is_plain = is_plain  # one source and plain operators: the consumer can read it
+        self._timing = timing
 
     def _followed_by(self, *operators: Operator) -> Self:
-        open, sized = self._open, self._sized
+        open, sized, timing = self._open, self._sized, self._timing
         for operator in operators:
             open = partial(operator, open)
             sized = sized if keeps_count(operator) else None
-        return type(self)(
-            open, self._claim, sized, self._is_plain and all(map(is_plain, operators))
-        )
+            timing = timing.after(operator)
+        stays_plain = self._is_plain and all(map(is_plain, operators))
+        return type(self)(open, self._claim, sized, stays_plain, timing)
 
     def _open_outlet(self, call: Call) -> Source:
         call.may_read_inline = self._is_plain
@@ -86,9 +91,16 @@ def _opener_of(option: str, source: Any) -> Opener:
     return source._open_within if isinstance(source, Stream) else partial(open_head, source)
 
 
+def _timing_of(source: Any) -> Timing:
+    if isinstance(source, Stream):
+        return source._timing
+    return Timing("each()" if isinstance(source, Each) else None)
+
+
 def stream(source: Items[T]) -> Stream[T]:
     """Start a chain of operators on an iterable or an async iterable, which is read lazily."""
-    return Stream(_opener_of("source", source), Claim(), source, not isinstance(source, Stream))
+    open = _opener_of("source", source)
+    return Stream(open, Claim(), source, not isinstance(source, Stream), _timing_of(source))
 
 
 def merge(*sources: Items[T]) -> Stream[T]:
@@ -98,4 +110,5 @@ def merge(*sources: Items[T]) -> Stream[T]:
     def open(scope: Scope) -> Source:
         return Merge([opener(scope._replace(yields=True)) for opener in openers], scope.call.slice)
 
-    return Stream(open, Claim(), None, is_plain=False)
+    batched_by = next(filter(None, (_timing_of(source).batched_by for source in sources)), None)
+    return Stream(open, Claim(), None, False, Timing("merge()", batched_by))

@@ -12,7 +12,7 @@ from .._feed.sources import Source
 from .._fronts.options import Items
 from .._fronts.pool import PoolFront
 from .._streams import stream as streams
-from .._streams.batch import Batch
+from .._streams.batch import Batching
 from .._streams.map_async import open_map_async
 from .._streams.operators import Operators
 from .._streams.stages import Opener, Operator, Scope
@@ -55,10 +55,10 @@ class _Operator:
 
     def __init__(self, kind: Any, given: Any) -> None:
         self.func = kind
-        self._given = given
+        self.args = (given,)
 
     def __call__(self, open_upstream: Opener, scope: Scope) -> Source:
-        kind, given = self.func, self._given
+        kind, given = self.func, self.args[0]
         if kind is not open_map_async:
             fn = _run_by_caller(scope.call, given.fn, gives_items=kind is FlatMap)
             return kind(given._replace(fn=fn), open_upstream, scope)  # type: ignore[no-any-return]
@@ -87,8 +87,8 @@ def _adapted(operator: Any) -> Operator:
 
 def _acts_during_reads(operator: Any) -> bool:
     """Whether it can give a value while its source has none."""
-    if operator.func is Batch:
-        return operator.args[1] is not None  # max_wait
+    if operator.func is Batching:
+        return operator.args[0].max_wait is not None
     return operator.func is open_map_async
 
 
