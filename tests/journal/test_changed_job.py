@@ -117,11 +117,42 @@ def test_a_change_is_stored_with_the_call_that_made_it_so_no_kill_loses_it(path,
         module.path, module.journals = path, []
         return module
 
-    run(first := version(0, "a"), path, range(44))
+    run(first := version(1, "a"), path, range(44))
     path.write_bytes(first.journals[0])
-    assert run(version(1, "a"), path, range(44))[1] == [43]
+    assert run(version(2, "a"), path, range(44))[1] == [43]
     with pytest.raises(PoolValidationError, match=": `MODEL` changed"):
-        run(version(2, "b"), path)
+        run(version(3, "b"), path)
+
+
+RARE_ERRORS = """
+import types
+class Job:
+    def __init__(self):
+        self.errors, self.messages = 0, []
+    def __call__(self, item):
+        global errors
+        options = dict(OPTIONS)
+        if item == "bad":
+            errors += 1
+            self.errors += 1
+            self.messages.append(item)
+            stats["errors"] += 1
+            totals.seconds += 0.5
+            failed[item] = options["temperature"] = 1
+            options["temperature"] += 1
+        return options["temperature"] + totals.errors
+job, errors, failed, OPTIONS = Job(), 0, {}, {"temperature": 0}
+stats, totals = {"errors": 0}, types.SimpleNamespace(seconds=0.0, errors=0)
+"""
+
+
+def test_counters_that_first_change_outside_a_run_do_not_count_either(path, monkeypatch):
+    run(script := load(RARE_ERRORS, monkeypatch), path)
+    script.job("bad")
+    assert run(script, path) == ([0, 0], [])
+    script.OPTIONS["temperature"] = script.totals.errors = 1
+    with pytest.raises(PoolValidationError, match=r": `totals.errors` and `OPTIONS\['temper"):
+        run(script, path)
 
 
 def test_a_counter_stays_out_after_accept_and_is_found_anew_after_restart(path, monkeypatch):

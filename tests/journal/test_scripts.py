@@ -150,7 +150,7 @@ import json, os, pathlib, signal, sys
 from cuepool import blocking
 
 saved = pathlib.Path("state.json")
-state = json.loads(saved.read_text()) if saved.exists() else {"slow": 0, "cache": {}}
+state = json.loads(saved.read_text()) if saved.exists() else {"slow": 1, "cache": {}}
 
 def work(item):
     if item >= int(os.environ["FIRST_CHANGE"]):

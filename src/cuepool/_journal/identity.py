@@ -169,10 +169,11 @@ class JobIdentity:
         if not code and not values:
             return None
         labels = [f"`{label}`" for label in values if label not in code]
-        hint = f"if a value differs on every run: Journal(path, ignore={values[:_MOST_NAMED]!r})"
+        ignorable = [label for label in values if label not in code and label != it.label]
+        hint = f"if a value differs on every run: Journal(path, ignore={ignorable[:_MOST_NAMED]!r})"
         return _Difference(
             f"{_listed(labels + [f'the code of `{label}`' for label in code])} changed",
-            hint if labels else "",
+            hint if ignorable else "",
         )
 
     def _token(self, used: set[str]) -> str:

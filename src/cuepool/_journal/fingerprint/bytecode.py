@@ -29,6 +29,7 @@ _VARIABLES = {*dis.haslocal, *dis.hasfree}
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _LOADS = {"LOAD_FAST", "LOAD_DEREF", "LOAD_ATTR", *_GLOBAL_LOADS}
 _ASSIGNMENTS = {"STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"}
+_GROWING_METHODS = {"append", "appendleft", "extend", "add"}
 _LAYOUT_NAMES = {"__doc__", "__firstlineno__", "__qualname__"}
 _SIGNATURE_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_COROUTINE
 _FORMAT_FIELD = re.compile(r"\{\w*\.([\w.]+)")
@@ -45,6 +46,8 @@ class Usage:
     local_attributes: set[str] = field(default_factory=set)  # those read from a local variable
     escaping: set[str] = field(default_factory=set)  # passed on or called, so put to any use
     assigned: set[str] = field(default_factory=set)  # with "[]" for any `x[key] = ...`
+    # ("stats", "errors") for `stats.errors += 1` or `.append(...)`, with "" for a variable.
+    grown: set[tuple[str, str]] = field(default_factory=set)
     strings: set[str] = field(default_factory=set)
     imports: set[tuple[int, str]] = field(default_factory=set)  # the leading dots, and the rest
 
@@ -169,7 +172,7 @@ def _apply_swaps(steps: list[_Step]) -> None:
 
 
 def _usage(code: CodeType, steps: list[_Step]) -> Usage:
-    usage = Usage()
+    usage = Usage(grown=set(_grown(code, steps)))
     cells = {*code.co_cellvars, *code.co_freevars}
     receiver = code.co_varnames[0] if code.co_argcount else ""
     steps = [step for step in steps if (step.op, step.argument) != ("COPY", 1)]  # as in `a.b += 1`
@@ -196,6 +199,29 @@ def _usage(code: CodeType, steps: list[_Step]) -> Usage:
         elif following.op != "STORE_ATTR":
             usage.escaping.add(receiver if name == "super" else name)
     return usage
+
+
+def _grown(code: CodeType, steps: list[_Step]) -> Iterator[tuple[str, str]]:
+    """What the code counts with, as in `n += 1`, or collects in, as in `failed[item] = error`."""
+    for place, step in enumerate(steps):
+        match [(it.op, it.argument) for it in steps[place + 1 : place + 4]]:
+            case [("COPY", 1), ("LOAD_ATTR", name), *_] if step.op in _LOADS:
+                yield step.argument, name
+            case [("LOAD_CONST", str(name)), ("COPY", 2), ("COPY", 2)] if step.op in _LOADS:
+                yield step.argument, name
+            case [("STORE_GLOBAL" | "STORE_DEREF", name), *_] if step.op == "BINARY_OP":
+                yield "?" if name in code.co_cellvars else "", name
+            case [("LOAD_FAST", _), ("STORE_SUBSCR", _), *_] if step.op in _LOADS:
+                yield _holder(steps, place), step.argument
+            case [("LOAD_ATTR", name), *_] if name in _GROWING_METHODS and step.op in _LOADS:
+                yield _holder(steps, place), step.argument
+
+
+def _holder(steps: list[_Step], place: int) -> str:
+    """The `a` of `a.b`, "" for a global or a closure's variable, and "?" for a local."""
+    if steps[place].op == "LOAD_ATTR":
+        return str(steps[place - 1].argument)
+    return "?" if steps[place].op == "LOAD_FAST" else ""
 
 
 def _constant(value: Any, usage: Usage) -> object:

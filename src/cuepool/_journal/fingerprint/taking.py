@@ -26,17 +26,18 @@ class Fingerprint:
         volatile: Collection[str] = (),
         known: Collection[str] = (),
     ) -> None:
-        self._fn, self._label = fn, name_of(fn).rpartition("<locals>.")[2]
+        self._fn, self.label = fn, name_of(fn).rpartition("<locals>.")[2]
         self._survey = survey = Survey(Ownership(fn), ignored, set(volatile), known)
         # Which attributes count depends on the code, and which code counts on the attributes.
         size = -1
         while size < survey.usage.size():
             size = survey.usage.size()
-            walk = Walk(survey, fn, self._label)
+            walk = Walk(survey, fn, self.label)
             survey.usage.add(walk.usage)
         self.values, self.code = walk.values, walk.code
         self.too_large = walk.too_large
         self.volatile = survey.volatile
+        self.volatile |= walk.unused_counters
         survey.known = {*known, *self.values}
         self._calls = 0
         self._alarms = 0
@@ -62,7 +63,7 @@ class Fingerprint:
         count = -1
         while count < len(self.volatile):
             count = len(self.volatile)
-            walk = Walk(survey, self._fn, self._label)
+            walk = Walk(survey, self._fn, self.label)
             self._mark(self.values, walk.values, only_own)
             self._mark(self.code, walk.code, True)  # an edit in a notebook is no counter
         self._watch(walk)

@@ -74,20 +74,22 @@ class Place(NamedTuple):
     name: str | None = None  # what the code calls it
     depth: int = 0
     nesting: int = 0  # in containers, since the last variable or attribute
+    holder: str | None = ""  # what the code calls the object that holds it; "" for a variable
 
     @property
     def key(self) -> str:
         return digest_of(self.path)
 
     def attribute(self, name: str) -> Place:
-        return Place(f"{self.path}.{name}", f"{self.label}.{name}", name, self.depth + 1)
+        path, label = f"{self.path}.{name}", f"{self.label}.{name}"
+        return Place(path, label, name, self.depth + 1, 0, self.name)
 
     def variable(self, step: object, name: str) -> Place:
         return Place(f"{self.path}<{step}>", name, name, self.depth + 1)
 
     def member(self, step: object, shown: str, name: str | None = None) -> Place:
         path, label = f"{self.path}[{step}]", f"{self.label}[{shown}]"
-        return Place(path, label, name, self.depth + 1, self.nesting + 1)
+        return Place(path, label, name, self.depth + 1, self.nesting + 1, self.name)
 
     def aspect(self, step: str) -> Place:
         return Place(f"{self.path}({step})", self.label, None, self.depth + 1, self.nesting)
@@ -124,6 +126,7 @@ class Walk:
         self.code: dict[str, Part] = {}
         self.usage = Usage()  # that of the code which this walk came to
         self.too_large: list[str] = []
+        self.unused_counters: set[str] = set()  # keys
         # Quick ways to see a change: a getter with the object it gave, a container with its length.
         self.references: list[tuple[Callable[[], object], object]] = []
         self.lengths: list[tuple[Sized, int]] = []
@@ -144,6 +147,9 @@ class Walk:
         if place.path in self._visited_paths or self._is_left_out(value, place):
             return
         self._visited_paths.add(place.path)
+        if self._is_unused_counter(value, place):
+            self.unused_counters.add(place.key)
+            return
         if read is not None and self._name_to_assign(place) in self._usage.assigned:
             self.references.append((read, value))
         if type(value) is FunctionType and value.__dict__.keys() >= {"dispatch", "registry"}:
@@ -182,6 +188,14 @@ class Walk:
         survey = self._survey
         is_ignored = place.name in survey.ignored or place.label in survey.ignored
         return is_ignored or is_secret(place.name, value) or place.key in survey.volatile
+
+    def _is_unused_counter(self, value: Any, place: Place) -> bool:
+        """Whether it is zero or empty, and the code adds to it.
+
+        A count of rare errors may first change where no walk sees it, as just before a kill.
+        """
+        is_grown = (place.holder, place.name) in self._usage.grown
+        return is_grown and type(value) in (int, float, *_GROWING) and not value
 
     def _is_new(self, value: object, place: Place) -> bool:
         """Bounds the walk where objects refer to each other."""
@@ -445,15 +459,15 @@ class Walk:
         if escapes and not self._usage.globals.isdisjoint({"getattr", "hasattr"}):
             expected |= {name for name in self._usage.strings if name.isidentifier()}
         for name in sorted((names | expected) - _SET_UP_METHODS):
-            read = partial(attribute, value, name)
+            read, at = partial(attribute, value, name), place.attribute(name)
+            if members and ("self", name) in self._usage.grown:
+                at = at._replace(holder="self")
             if name in held:
-                self._visit(
-                    held[name], place.attribute(name), read if read() is held[name] else None
-                )
+                self._visit(held[name], at, read if read() is held[name] else None)
             elif name in members:
-                self._definitions(kind, members[name], place.attribute(name))
+                self._definitions(kind, members[name], at)
             elif name in expected and read() is MISSING:
-                self._visit(MISSING, place.attribute(name), read)
+                self._visit(MISSING, at, read)
 
     def _members(self, kind: type) -> dict[str, list[Any]]:
         """What the user's classes among its bases define under each name, the nearest first."""
