@@ -23,6 +23,7 @@ logger = logging.getLogger("cuepool")
 _CLASSES = b',"encoding":"typed","classes":'
 _VALUE = b',"value":'
 _MOST_CACHED = 1024
+_MOST_PICKLED_CLASSES = 16
 _MOST_NAMED = 3
 
 _decode = json.JSONDecoder().raw_decode
@@ -104,17 +105,21 @@ def _form_if_loadable(number: int, description: Description) -> Form | None:
 
 
 class ClassSamples:
-    """One line of a file for each list of classes in it, and for each pickled class."""
+    """Each list of classes in a file, and one line for each pickled class."""
 
     def __init__(self) -> None:
-        self.heads: dict[bytes, Head] | None = {}  # None once there are too many
+        self.lists: set[bytes] = set()
+        self.pickles: dict[bytes, Head] = {}
+        self.is_complete = True  # until there are too many
 
     def note(self, head: Head) -> None:
-        classes = _pickled_class_in(head) if head["pickled"] else classes_in(head)
-        if classes is not None and self.heads is not None:
-            self.heads[classes] = head
-            if len(self.heads) > _MOST_CACHED:
-                self.heads = None
+        if head["pickled"]:
+            if self.is_complete:
+                self.pickles[_pickled_class_in(head)] = head
+                self.is_complete = len(self.pickles) < _MOST_PICKLED_CLASSES
+        elif (classes := _classes_in(head)) is not None and self.is_complete:
+            self.lists.add(classes)
+            self.is_complete = len(self.lists) < _MOST_CACHED
 
 
 class ResultLoader:
@@ -134,7 +139,10 @@ class ResultLoader:
 
         It works in short steps, and reads the lines again only if a sample has such a problem.
         """
-        if samples.heads is not None and not any(map(self._problem, samples.heads.values())):
+        if samples.is_complete and not (
+            any(_problem_of(self._forms_in, classes) for classes in samples.lists)
+            or any(map(self._problem, samples.pickles.values()))
+        ):
             return
         counts: Counter[str] = Counter()
         for head in latest_heads:
@@ -168,7 +176,7 @@ class ResultLoader:
         return None
 
     def _load(self, head: Head) -> dict[str, Any]:
-        classes = classes_in(head)
+        classes = _classes_in(head)
         forms: tuple[Form, ...] = ()
         fields: dict[str, Any]
         if classes is None:
@@ -206,15 +214,10 @@ class ResultLoader:
         return fields
 
     def _problem(self, head: Head) -> str | None:
-        """What is wrong with a class of this line. Any other fault costs only its own item."""
-        try:
-            if head["pickled"]:
-                self._load(head)
-            elif (classes := classes_in(head)) is not None:
-                self._forms_in(classes)
-        except Exception as error:
-            return str(error) if isinstance(error, Unfit) else None
-        return None
+        if head["pickled"]:
+            return _problem_of(self._load, head)
+        classes = _classes_in(head)
+        return None if classes is None else _problem_of(self._forms_in, classes)
 
     def _untrusted(self, head: Head) -> PoolValidationError:
         return PoolValidationError(
@@ -231,7 +234,16 @@ class ResultLoader:
         )
 
 
-def classes_in(head: Head) -> bytes | None:
+def _problem_of(load: Callable[[Any], object], stored: object) -> str | None:
+    """What is wrong with one of its classes. Any other fault costs only its own item."""
+    try:
+        load(stored)
+    except Exception as error:
+        return str(error) if isinstance(error, Unfit) else None
+    return None
+
+
+def _classes_in(head: Head) -> bytes | None:
     """The JSON text of a line's `classes`. Most lines share it, so it is parsed only once."""
     line, start = head.string, head.end()
     if not line.startswith(_CLASSES, start):
