@@ -25,6 +25,7 @@ _VALUE = b',"value":'
 _MOST_CACHED = 1024
 _MOST_PICKLED_CLASSES = 16
 _MOST_NAMED = 3
+_NO_FORMS: tuple[Form, ...] = ()
 
 _decode = json.JSONDecoder().raw_decode
 
@@ -113,11 +114,12 @@ class ClassSamples:
         self.is_complete = True  # until there are too many
 
     def note(self, head: Head) -> None:
+        if not self.is_complete:
+            return
         if head["pickled"]:
-            if self.is_complete:
-                self.pickles[_pickled_class_in(head)] = head
-                self.is_complete = len(self.pickles) < _MOST_PICKLED_CLASSES
-        elif (classes := _classes_in(head)) is not None and self.is_complete:
+            self.pickles[_pickled_class_in(head)] = head
+            self.is_complete = len(self.pickles) < _MOST_PICKLED_CLASSES
+        elif (classes := _classes_in(head)) is not None:
             self.lists.add(classes)
             self.is_complete = len(self.lists) < _MOST_CACHED
 
@@ -157,7 +159,7 @@ class ResultLoader:
             logger.warning("journal %s has %s. They run again", self._path, _listed(counts))
 
     def load(self, head: Head) -> dict[str, Any] | None:
-        """A line's fields, with `value` and `context` as they were. None if it does not load."""
+        """The fields after a line's head, with `value` and `context`, or None if they do not load."""
         if head["pickled"] and not (self._trust or self._redo_unloadable):
             raise self._untrusted(head)
         try:
@@ -176,21 +178,18 @@ class ResultLoader:
         return None
 
     def _load(self, head: Head) -> dict[str, Any]:
-        classes = _classes_in(head)
-        forms: tuple[Form, ...] = ()
-        fields: dict[str, Any]
+        if head["pickled"]:
+            return self._unpickled(head, lines.parse_fields(head))
+        classes, forms, start = _classes_in(head), _NO_FORMS, head.end()
+        if classes is not None:
+            forms, start = self._forms_in(classes), start + len(_CLASSES) + len(classes)
+        # The head is parsed already. In its place, a short field keeps the rest valid JSON.
+        fields: dict[str, Any] = _decode('{"":0' + head.string[start:].decode())[0]
         if classes is None:
-            fields = lines.parse_fields(head)
             if head["fulfilled"] is None or ("value" in fields and "encoding" not in fields):
                 return fields
-            if head["pickled"]:
-                return self._unpickled(head, fields)
             if fields["encoding"] != "typed":
                 raise ValueError("the encoding is unknown")
-        else:
-            forms = self._forms_in(classes)
-            after_classes = head.end() + len(_CLASSES) + len(classes) + 1
-            fields = _decode("{" + head.string[after_classes:].decode())[0]
         fields["value"] = codec.from_typed(fields["value"], forms)
         if "context" in fields:
             fields["context"] = codec.from_typed(fields["context"], forms)
