@@ -159,7 +159,7 @@ class ResultLoader:
             logger.warning("journal %s has %s. They run again", self._path, _listed(counts))
 
     def load(self, head: Head) -> dict[str, Any] | None:
-        """The fields after a line's head, with `value` and `context`, or None if they do not load."""
+        """The fields after a line's head, with the result as it was. None if it does not load."""
         if head["pickled"] and not (self._trust or self._redo_unloadable):
             raise self._untrusted(head)
         try:
