@@ -335,7 +335,7 @@ class Walk:
             if parameter in defaults:
                 self._visit(defaults[parameter], place.variable(position, parameter))
         for variable, cell in closure_of(fn).items():
-            if variable != "__class__":  # it is there for `super()`
+            if variable not in ("__class__", "__classdict__"):  # the compiler adds these
                 read = partial(cell_value, cell)
                 self._visit(read(), place.variable(variable, variable), read)
         self._held(fn.__dict__, self._attributes_of.get(place.name or "", ()), place)
@@ -474,6 +474,8 @@ class Walk:
         members: dict[str, list[Any]] = {}
         for base in filter(self._ownership.has_class, kind.__mro__):
             for name, member in list(base.__dict__.items()):
+                if name.startswith("__annotate"):  # Python 3.14 compiles annotations to this
+                    continue
                 is_code = self._ownership.has_callable(self._ownership.unwrap(member))
                 is_slot = type(member) is MemberDescriptorType or (
                     is_named_tuple(kind) and name in class_attribute(kind, "_fields")
