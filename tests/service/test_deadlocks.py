@@ -1,6 +1,7 @@
 """Deadlocks that pass through child tasks, generators or a second pool."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 
 import anyio
@@ -49,6 +50,14 @@ async def by_race(call):
     await by_wait(call, return_when=asyncio.FIRST_COMPLETED)
 
 
+async def by_as_completed(call):
+    tasks = [asyncio.ensure_future(call()) for _ in range(2)]
+    for ending in asyncio.as_completed(tasks):
+        with suppress(PoolDeadlockError):
+            await ending
+    await asyncio.gather(*tasks)
+
+
 async def by_semaphore(call):
     async def limited():
         async with semaphore:
@@ -71,7 +80,7 @@ async def by_generator(call):
 
 
 FAN_OUTS = [by_gather, by_task_group, by_anyio, by_wait_for, by_task, by_wait, by_race]
-FAN_OUTS += [by_semaphore, by_grandchildren, by_generator]
+FAN_OUTS += [by_as_completed, by_semaphore, by_grandchildren, by_generator]
 every_fan_out = pytest.mark.parametrize("fan_out", FAN_OUTS)
 
 
@@ -122,6 +131,7 @@ async def test_children_that_wait_for_a_slow_task_are_no_deadlock(fan_out):
     pool.add(nap, 500)
     inner = partial(pool.wrap(nap), 1)
     assert await endings_of(pool.wrap(fan_out)(inner) for _ in range(3)) == [None] * 3
+    await pool.drain()
 
 
 @every_fan_out
@@ -162,7 +172,7 @@ async def test_an_adaptive_pool_grows_instead():
     assert await endings_of(pool.wrap(by_gather)(inner) for _ in range(8)) == [None] * 8
 
 
-@pytest.mark.parametrize("way", ["sleep", "timeout", "race"])
+@pytest.mark.parametrize("way", ["sleep", "timeout", "race", "as_completed"])
 async def test_a_parent_that_will_go_on_without_its_child_is_no_deadlock(way):
     async def parent():
         child = asyncio.create_task(pool.run(nap, 1))
@@ -170,6 +180,10 @@ async def test_a_parent_that_will_go_on_without_its_child_is_no_deadlock(way):
             await nap(5)
         elif way == "timeout":
             await asyncio.wait([child], timeout=5)
+        elif way == "as_completed":
+            for ending in asyncio.as_completed([child], timeout=5):
+                with suppress(TimeoutError):
+                    await ending
         else:
             slow = asyncio.create_task(nap(5))
             await asyncio.wait([child, slow], return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""What an asyncio task is waiting for, seen through `gather`, `TaskGroup`, `wait_for` and `wait`.
+"""What an asyncio task is waiting for, seen through `gather`, `TaskGroup` and the like.
 
 Before Python 3.14 asyncio has no public way to ask, so this file, and no other, reads its private
 fields. A wait that is not recognised counts as one that may end, so a change in asyncio can hide a
@@ -15,7 +15,14 @@ from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-_TASK_GROUPS = ("asyncio.taskgroups", "anyio._backends._asyncio")
+# By module and function.
+_TASK_GROUP_EXITS = (
+    ("asyncio.taskgroups", "__aexit__"),
+    ("asyncio.taskgroups", "_aexit"),
+    ("anyio._backends._asyncio", "__aexit__"),
+)
+_WAITS = (("asyncio.tasks", "_wait"), ("asyncio.tasks", "wait_for"))
+_AS_COMPLETED = [("asyncio.tasks", "_wait_for_one"), ("asyncio.queues", "get")]
 # The awaitables that step a coroutine or an async generator have no attribute that leads to it.
 _STEPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow")
 
@@ -31,13 +38,14 @@ def awaited_by(future: object) -> Awaited:
     """For a task, or for a future of `gather`."""
     if not isinstance(future, asyncio.Task):
         return Awaited(getattr(future, "_children", ()))
-    frame = _innermost_frame(future.get_coro())
-    if frame is not None:
-        module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
-        if module in _TASK_GROUPS and function in ("__aexit__", "_aexit"):
-            return Awaited(getattr(frame.f_locals.get("self"), "_tasks", ()))
-        if module == "asyncio.tasks" and function in ("_wait", "wait_for"):
-            return _awaited_by_wait(frame.f_locals)
+    chain = _chain_of(future.get_coro())
+    names = [(frame.f_globals.get("__name__"), frame.f_code.co_name) for _, frame in chain[-3:]]
+    if names and names[-1] in _TASK_GROUP_EXITS:
+        return Awaited(getattr(chain[-1][1].f_locals.get("self"), "_tasks", ()))
+    if names and names[-1] in _WAITS:
+        return _awaited_by_wait(chain[-1][1].f_locals)
+    if names[1:] == _AS_COMPLETED:
+        return _awaited_by_as_completed(chain[-3][0], chain[-2][1].f_locals)
     waiter = getattr(future, "_fut_waiter", None)
     return Awaited(() if waiter is None else (waiter,))
 
@@ -48,6 +56,19 @@ def _awaited_by_wait(variables: Any) -> Awaited:
     if variables.get("timeout") is not None:
         return Awaited()  # `wait` returns at its timeout, and the futures go on
     return Awaited(variables.get("fs", ()), variables.get("return_when") != asyncio.FIRST_COMPLETED)
+
+
+def _awaited_by_as_completed(caller: object, variables: Any) -> Awaited:
+    """Before Python 3.13 it is a generator, which only its caller's `for` loop refers to."""
+    if "self" in variables:
+        state = vars(variables["self"])
+        futures, timer = state.get("_todo", ()), state.get("_timeout_handle")
+    else:
+        loops = (it.gi_frame for it in gc.get_referents(caller) if type(it) is GeneratorType)
+        states = (frame.f_locals for frame in loops if frame is not None)
+        state = next((it for it in states if it.get("done") is variables.get("done")), {})
+        futures, timer = state.get("todo", ()), state.get("timeout_handle")
+    return Awaited(futures if timer is None else (), needs_all=False)
 
 
 @coroutine
@@ -68,18 +89,22 @@ def run_until(steps: Coroutine[Any, Any, None], kind: type[T]) -> Generator[Any,
     return awaited
 
 
-def _innermost_frame(awaitable: Any) -> FrameType | None:
-    frame = None
+def _chain_of(awaitable: Any) -> list[tuple[object, FrameType]]:
+    """A coroutine and those that it awaits, each with its frame. The innermost comes last."""
+    chain = []
     while True:
         if type(awaitable) is CoroutineType:
-            frame, awaitable = awaitable.cr_frame, awaitable.cr_await
+            frame, inner = awaitable.cr_frame, awaitable.cr_await
         elif type(awaitable) is GeneratorType:
-            frame, awaitable = awaitable.gi_frame, awaitable.gi_yieldfrom
+            frame, inner = awaitable.gi_frame, awaitable.gi_yieldfrom
             if frame is not None and frame.f_code is run_until.__code__:
-                awaitable = frame.f_locals["steps"]
+                inner = frame.f_locals["steps"]
         elif type(awaitable) is AsyncGeneratorType:
-            frame, awaitable = awaitable.ag_frame, awaitable.ag_await
+            frame, inner = awaitable.ag_frame, awaitable.ag_await
         elif type(awaitable).__name__ in _STEPPERS:
-            awaitable = next(iter(gc.get_referents(awaitable)), None)
+            frame, inner = None, next(iter(gc.get_referents(awaitable)), None)
         else:
-            return frame
+            return chain
+        if frame is not None:
+            chain.append((awaitable, frame))
+        awaitable = inner
