@@ -91,7 +91,7 @@ def run_until(steps: Coroutine[Any, Any, None], kind: type[T]) -> Generator[Any,
 
 def _chain_of(awaitable: Any) -> list[tuple[object, FrameType]]:
     """A coroutine and those that it awaits, each with its frame. The innermost comes last."""
-    chain = []
+    chain: list[tuple[object, FrameType]] = []
     while True:
         if type(awaitable) is CoroutineType:
             frame, inner = awaitable.cr_frame, awaitable.cr_await
