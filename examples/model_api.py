@@ -13,11 +13,12 @@ KEY = "a-dummy-key"
 REQUESTS, TOKENS = 100, 10_000  # in a second
 
 
-def sample_prompts(count: int) -> list[str]:
-    return [
-        f"Summarise ticket {n}: " + ("FORBIDDEN" if n % 50 == 25 else "it broke again " * (n % 9))
-        for n in range(count)
-    ]
+def sample_prompts() -> list[str]:
+    """150 prompts. The API rejects three, and fails on thirty in a row whenever it gets them."""
+    texts = ["it broke again " * (number % 9) for number in range(150)]
+    texts[25::50] = ["FORBIDDEN"] * 3
+    texts[80:110] = ["GARBLED"] * 30
+    return [f"Summarise ticket {number}: {text}" for number, text in enumerate(texts)]
 
 
 def refusal(status: int, message: str, **headers: str) -> web.Response:
@@ -28,7 +29,7 @@ class ModelApi:
     """It is down for `outage` seconds once it has dealt with `outage_after` prompts."""
 
     def __init__(self, outage_after: int = 0, outage: float = 0) -> None:
-        self.seen: Counter[str] = Counter()  # the prompts that it has answered or rejected
+        self.seen: Counter[str] = Counter()  # the prompts that it has taken in
         self.refused = self.turned_away = 0
         self._outage_after, self._outage = outage_after, outage
         self._back_at = -math.inf
@@ -52,7 +53,7 @@ class ModelApi:
             return refusal(401, "Incorrect API key")
         if now < self._back_at:
             self.turned_away += 1
-            return refusal(502, "Bad gateway")
+            return refusal(503, "Service unavailable", **{"Retry-After": "1"})
         if not self._admits(tokens, now):
             self.refused += 1
             return refusal(429, "Rate limit reached", **{"Retry-After": "1"})
@@ -62,6 +63,8 @@ class ModelApi:
         if "FORBIDDEN" in prompt:
             return refusal(400, "This prompt is not allowed")
         await asyncio.sleep(0.05)
+        if "GARBLED" in prompt:
+            return refusal(500, "The server had an error")
         choice = {"index": 0, "message": {"role": "assistant", "content": prompt.upper()}}
         return web.json_response({"choices": [choice], "usage": {"total_tokens": tokens}})
 

@@ -5,7 +5,7 @@
 Each line of the file is {"prompt": "..."}. The answers go in the journal, which is
 PROMPTS.answers.jsonl unless you name it. Run the same command again to go on where it stopped.
 With no URL it talks to a stand-in on loopback (model_api.py), which has request and token limits,
-rejects a few prompts, and goes down for a while. OPENAI_API_KEY=revoked shows a dead key.
+goes down for a while, and fails on a run of bad prompts. OPENAI_API_KEY=revoked shows a dead key.
 """
 
 import argparse
@@ -19,7 +19,16 @@ from pathlib import Path
 from model_api import KEY, ModelApi, sample_prompts
 from openai import AsyncOpenAI
 
-from cuepool import Adaptive, BreakerOpenError, Pool, PoolError, Rate, TaskContext
+from cuepool import (
+    Adaptive,
+    BreakerOpenError,
+    Pool,
+    PoolError,
+    Rate,
+    Retry,
+    TaskContext,
+    http_transient,
+)
 
 MAX_TOKENS = 100
 
@@ -38,7 +47,13 @@ async def answer_all(prompts: list[str], journal: Path, url: str) -> None:
             ctx.set_cost(tokens=reply.usage.total_tokens)  # what is left goes to the next prompts
         return reply.choices[0].message.content
 
-    pool = Pool.for_http(Adaptive(20), rate=[Rate(90), Rate(9000, unit="tokens")], timeout=30)
+    pool = Pool.for_http(
+        Adaptive(20),
+        rate=[Rate(90), Rate(9000, unit="tokens")],
+        timeout=30,
+        # Three attempts limit what a bad prompt costs. Waiting out an outage does not use them up.
+        retry=Retry(attempts=3, backoff="exponential", min_delay=0.5, retry_if=http_transient),
+    )
     key = os.environ.get("OPENAI_API_KEY", KEY)
     async with AsyncOpenAI(base_url=url, api_key=key, max_retries=0) as client:
         records = await pool.map_settled(ask, prompts, cost=estimate, journal=journal)
@@ -66,12 +81,12 @@ async def main(folder: Path) -> None:
     parser.add_argument("journal", nargs="?", type=Path)
     parser.add_argument("--url", help="of an OpenAI-compatible API, in place of the stand-in")
     args = parser.parse_args()
-    prompts = sample_prompts(120) if args.prompts is None else read_prompts(args.prompts)
+    prompts = sample_prompts() if args.prompts is None else read_prompts(args.prompts)
     journal = args.journal or (args.prompts or folder / "prompts").with_suffix(".answers.jsonl")
     if args.url:
         await answer_all(prompts, journal, args.url)
         return
-    async with ModelApi(outage_after=40, outage=1.5) as api:
+    async with ModelApi(outage_after=40, outage=3.5) as api:
         await answer_all(prompts, journal, api.url)
     print(f"the server refused {api.refused}, and was down for {api.turned_away} requests")
 

@@ -86,7 +86,7 @@ def test_a_transition_that_is_not_in_the_table_is_refused():
 @pytest.mark.parametrize(("scope", "state_of_other"), [("key", RUNNING), ("pool", QUEUED)])
 def test_a_gate_holds_back_a_key_or_the_line_until_a_time(scope, state_of_other):
     scheduler = Scheduler(2, OldestFirst())
-    scheduler.gates = [Answers(held=Wait(5, scope))]
+    scheduler.gates = [Answers(held=Wait("rate", scope, 5))]
     held, other = submit(scheduler, "held"), submit(scheduler, "other")
     assert (held.state, other.state, scheduler.wakes_at) == (QUEUED, state_of_other, 5)
     scheduler.wake(5)
@@ -95,7 +95,7 @@ def test_a_gate_holds_back_a_key_or_the_line_until_a_time(scope, state_of_other)
 
 def test_a_gate_can_call_back_or_fail_a_job():
     scheduler, error = Scheduler(2, OldestFirst()), OSError()
-    scheduler.gates = [gate := Answers(later=Wait(inf, "key"), never=error)]
+    scheduler.gates = [gate := Answers(later=Wait("pause", "key"), never=error)]
     later, never = submit(scheduler, "later"), submit(scheduler, "never")
     assert (granted(scheduler), list(scheduler.refused)) == ([], [(never, error)])
     gate.by_key.clear()

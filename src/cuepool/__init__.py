@@ -11,8 +11,8 @@ _HOMES = {
     "._feed.consuming": "Results",
     "._fronts.collections": "Each",
     "._fronts.options": (
-        "ExecutorOption ItemFunction Items MapOptions PoolOptions RetryOption TaskFunction "
-        "SlotOptions TaskOptions UnaryTaskFunction WrapOptions"
+        "ExecutorOption HttpOptions ItemFunction Items MapOptions PoolOptions RetryOption "
+        "TaskFunction SlotOptions TaskOptions UnaryTaskFunction WrapOptions"
     ),
     "._fronts.pool": "Pool",
     "._fronts.tasks": "TaskHandle",
@@ -32,7 +32,8 @@ _HOMES = {
     ),
     "._values.fair": "Fair",
     "._values.hooks": (
-        "Hooks TaskCancelEvent TaskErrorEvent TaskRetryEvent TaskStartEvent TaskSuccessEvent"
+        "BreakerEvent Hooks TaskCancelEvent TaskErrorEvent TaskRetryEvent TaskStartEvent "
+        "TaskSuccessEvent"
     ),
     "._values.http": "http_denied http_overload http_transient",
     "._values.outcomes": "Cancelled Fulfilled Rejected Settled",

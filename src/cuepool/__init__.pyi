@@ -11,6 +11,7 @@ from ._executors.per_worker import per_worker as per_worker
 from ._feed.consuming import Results as Results
 from ._fronts.collections import Each as Each
 from ._fronts.options import ExecutorOption as ExecutorOption
+from ._fronts.options import HttpOptions as HttpOptions
 from ._fronts.options import ItemFunction as ItemFunction
 from ._fronts.options import Items as Items
 from ._fronts.options import MapOptions as MapOptions
@@ -51,6 +52,7 @@ from ._values.errors import PoolTimeoutError as PoolTimeoutError
 from ._values.errors import PoolValidationError as PoolValidationError
 from ._values.errors import SharedStoreError as SharedStoreError
 from ._values.fair import Fair as Fair
+from ._values.hooks import BreakerEvent as BreakerEvent
 from ._values.hooks import Hooks as Hooks
 from ._values.hooks import TaskCancelEvent as TaskCancelEvent
 from ._values.hooks import TaskErrorEvent as TaskErrorEvent
@@ -83,6 +85,7 @@ __all__ = [
     "AbortSignal",
     "Adaptive",
     "Breaker",
+    "BreakerEvent",
     "BreakerOpenError",
     "Cancelled",
     "Cost",
@@ -95,6 +98,7 @@ __all__ = [
     "FatalError",
     "Fulfilled",
     "Hooks",
+    "HttpOptions",
     "ItemFunction",
     "Items",
     "Journal",

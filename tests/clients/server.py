@@ -11,7 +11,7 @@ class Handler(BaseHTTPRequestHandler):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.answer(self)
 
-    do_POST = do_GET
+    do_POST = do_PUT = do_PATCH = do_GET
 
 
 def respond(status, headers=(), body=b"", *, missing=0):

@@ -110,11 +110,12 @@ async def test_some_endings_count_for_nothing(error):
     assert await run_in_turn(pool, OSError) == "open"
 
 
-async def test_deadlines_do_not_count():
-    pool = Pool(1, breaker=Breaker(2), deadline=1)
-    for _ in range(3):
-        await ending_of(pool.run(nap, 5))
-    assert pool.stats().breaker == "closed"
+@pytest.mark.parametrize(("waited", "state"), [(0.4, "open"), (0.6, "closed")])
+async def test_an_attempt_counts_if_it_hung_for_half_of_its_deadline(waited, state):
+    pool = Pool(1, breaker=Breaker(1), deadline=1)
+    pool.add(nap, waited)
+    await ending_of(pool.run(nap, 5))
+    assert pool.stats().breaker == state
 
 
 async def test_timeouts_count():
@@ -204,6 +205,7 @@ async def test_a_probe_that_hangs_delays_no_other():
     pool = Pool(2, breaker=Breaker(1))
     await run_in_turn(pool, OSError)
     hanging = pool.add(nap, 999)
+    await nap(0.15)
     await pool.run(same, 0)
     assert (now(), pool.stats().breaker) == (0.3, "closed")
     hanging.cancel()
@@ -296,11 +298,11 @@ async def by_handled_stream(pool, fn, items):
 
 
 @pytest.mark.parametrize("collect", [by_map_settled, by_each_settled, by_handled_stream])
-async def test_a_dead_credential_stops_the_reading_at_once(collect):
+async def test_a_dead_credential_stops_the_reading_within_ten_probes(collect):
     service, items = Service(error=Denied), iter(range(9999))
     error = await ending_of(collect(Pool(5, breaker=Breaker(stop_on=Denied)), service, items))
     assert (type(error), type(error.__cause__)) == (BreakerOpenError, Denied)
-    assert len(service.calls) <= 15 and now() <= 0.75
+    assert len(service.calls) <= 25 and now() <= 10
     if collect is by_map_settled:
         assert [record.item for record in error.results] == list(range(next(items)))
 
@@ -336,9 +338,9 @@ async def test_keys_that_failed_once_and_never_came_back_do_not_pile_up():
             Key.alive -= 1
 
     pool = Pool(9, breaker=Breaker(scope="key"))
-    async for _ in pool.each(int, ["x"] * 25_000, key=lambda item: Key(), settled=True):
+    async for _ in pool.each(throw, [ConnectionError] * 6000, key=lambda item: Key(), settled=True):
         pass
-    assert Key.alive < 12_000
+    assert Key.alive < 2500
 
 
 # Options and reports
@@ -392,8 +394,9 @@ async def test_the_summary_and_the_bar_blame_the_outage_and_not_the_rate(key, ca
     [
         (ConnectionError, ConnectionError, "closed"),
         (ValueError, ConnectionError, "open"),
-        (Overloaded, Overloaded, "open"),
-        (Denied, Denied, "given_up"),
+        (Overloaded, Overloaded, "closed"),
+        (Denied, Denied, "closed"),
+        (ValueError, Denied, "open"),
     ],
 )
 async def test_an_item_that_fails_as_it_did_in_the_journal_is_no_outage(

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+import re
 import sys
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from cuepool import Journal
 from examples.model_api import KEY, ModelApi, sample_prompts
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "prompts.py"
-PROMPTS = sample_prompts(120)
-GOOD = [prompt for prompt in PROMPTS if "FORBIDDEN" not in prompt]
+PROMPTS = sample_prompts()
+GOOD = [prompt for prompt in PROMPTS if "FORBIDDEN" not in prompt and "GARBLED" not in prompt]
+SUMMARY = "117 prompts answered, 33 rejected"
 
 pytestmark = [pytest.mark.real_time, pytest.mark.loops("asyncio")]
 
@@ -40,19 +42,33 @@ async def output_of(program):
     return (await program.communicate())[0].decode()
 
 
-async def test_no_good_prompt_fails_through_an_outage_and_no_bad_one_is_sent_twice(start):
-    async with ModelApi(outage_after=40, outage=1) as api:
+async def test_no_good_prompt_fails_through_an_outage_and_a_run_of_bad_prompts(start):
+    # The outage outlasts a prompt's three attempts.
+    async with ModelApi(outage_after=40, outage=3.5) as api:
         output = await output_of(await start(api))
-    assert "118 prompts answered, 2 rejected" in output
-    assert "breaker is open" in output and "breaker has closed" in output
-    assert api.seen == dict.fromkeys(PROMPTS, 1)
+    assert SUMMARY in output
+    assert re.search("breaker.* is open", output) and re.search("breaker.* has closed", output)
+    assert {api.seen[prompt] for prompt in PROMPTS if "GARBLED" not in prompt} == {1}
+    assert sum(api.seen[prompt] for prompt in PROMPTS if "GARBLED" in prompt) <= 30 * 5
+
+
+async def test_with_no_arguments_it_runs_against_the_stand_in():
+    program = await asyncio.create_subprocess_exec(
+        *[sys.executable, "-W", "error", EXAMPLE],
+        env={**os.environ, "OPENAI_API_KEY": KEY},
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+    )
+    output = await output_of(program)
+    assert SUMMARY in output
+    assert (program.returncode, "Traceback" in output) == (0, False)
 
 
 async def test_a_revoked_key_stops_the_run_and_says_why(start):
     async with ModelApi() as api:
         output = await output_of(program := await start(api, "revoked"))
     assert (program.returncode, "Traceback" in output) == (1, False)
-    assert "stopped: the pool's breaker has given up" in output and "Incorrect API key" in output
+    assert re.search("stopped: .*breaker.* has given up.*Incorrect API key", output)
 
 
 async def test_killed_and_started_again_it_repeats_only_what_was_in_flight(start, tmp_path):
@@ -64,9 +80,11 @@ async def test_killed_and_started_again_it_repeats_only_what_was_in_flight(start
             program.kill()
             await program.communicate()
             done = {getattr(it, "value", None) for it in Journal.read(tmp_path / "answers.jsonl")}
-            in_flight = {prompt for prompt in api.seen if prompt.upper() not in done}
+            in_flight = {
+                prompt for prompt in GOOD if api.seen[prompt] and prompt.upper() not in done
+            }
             for prompt in in_flight:
                 del api.seen[prompt]
-            assert len(in_flight) <= 20 + 2
-        assert "118 prompts answered, 2 rejected" in await output_of(await start(api))
+            assert len(in_flight) <= 20
+        assert SUMMARY in await output_of(await start(api))
     assert {prompt: api.seen[prompt] for prompt in GOOD} == dict.fromkeys(GOOD, 1)

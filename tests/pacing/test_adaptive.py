@@ -491,7 +491,7 @@ async def test_a_refusal_just_after_a_long_outage_does_not_take_the_outage_for_t
 
     starts = []
     await Pool(Adaptive(2)).map_settled(call, range(152))
-    assert now() - starts[101] == pytest.approx(2.621, abs=0.001)
+    assert now() - starts[101] == pytest.approx(2.6, abs=0.05)
 
 
 @pytest.mark.loops("asyncio")

@@ -112,7 +112,7 @@ def test_an_odd_retry_after_gives_no_hang_and_no_crash(error_from, value, starts
     log = Log(errors={0: [error_from(with_urllib, respond(429, {"Retry-After": value}))]})
     loops.run(Pool(1, retry=1, overload=http_overload).map_settled(log, [0]))
     assert log.times == starts
-    assert not caplog.records
+    assert all("overloaded, so the pool waits" in message for message in caplog.messages)
 
 
 @pytest.mark.parametrize(

@@ -194,7 +194,12 @@ async def test_stats_count_every_task_in_one_place():
         concurrency=2,
         per_key_concurrency=1,
         oldest_wait=1,
-        keys=(KeyStats("a", 1, 0, 1), KeyStats("b", 1, 1, 0), KeyStats("c", 1, 0, 0)),
+        waiting_for="slots",
+        keys=(
+            KeyStats("a", 1, 0, 1, waiting_for="backoff"),
+            KeyStats("b", 1, 1, 0, waiting_for="key"),
+            KeyStats("c", 1, 0, 0, waiting_for="slots"),
+        ),
     )
     pool.cancel()
     await pool.drain()

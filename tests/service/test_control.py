@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from functools import partial
 
 import pytest
 
@@ -110,7 +111,8 @@ async def test_holds_show_in_stats_and_can_be_cleared_by_key():
     for key, seconds in [("a", 5), ("b", 7)]:
         await ending_of(pool.run(overloaded, seconds, key=key))
     await nap(1)
-    assert pool.stats().keys == (KeyStats("a", 0, 0, 0, 4), KeyStats("b", 0, 0, 0, 6))
+    held = partial(KeyStats, queued=0, running=0, retrying=0, waiting_for="hold")
+    assert pool.stats().keys == (held("a", held_for=4), held("b", held_for=6))
     handles = [pool.add(now, key=key) for key in "ab"]
     pool.clear_holds(key="b")
     assert await asyncio.gather(*handles) == [5, 1]

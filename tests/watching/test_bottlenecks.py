@@ -152,14 +152,14 @@ async def test_a_key_rate_is_told_from_a_hot_key(run, seconds, timeline):
     assert_held_back(timeline, "a key's rate", "Raise per_key_rate=")
 
 
-async def test_a_hold_on_the_pool_counts_as_its_rate(timeline):
+async def test_a_hold_on_the_pool_is_named_as_one(timeline):
     async def refused_once(item, ctx):
         await asyncio.sleep(0.1)
         if item == 5 and ctx.attempt == 1:
             raise Overloaded(60)
 
     await Pool(4, hooks=timeline, retry=1).map(refused_once, range(40))
-    assert_held_back(timeline, "the pool's rate", "hold after an overload", 90)
+    assert_held_back(timeline, "overloads", "Set a rate=", 90)
 
 
 @pytest.mark.parametrize("run", [by_map, by_generator, by_add, by_each, by_stream])

@@ -11,7 +11,7 @@ from time import perf_counter
 from types import CoroutineType
 from typing import Any, Final, Protocol, cast
 
-from .._jobs.events import Events, Setback
+from .._jobs.events import AttemptFailure, Events
 from .._jobs.job import (
     BACKOFF,
     CANCELLED,
@@ -41,6 +41,7 @@ from .._values.retry import RetryContext, ask_retry_if, bounded_delay, scheduled
 from .._values.signal import AbortSignal
 from .clock import Clock, Timeouts
 from .interruption import Interruption
+from .limits import Limits
 
 _CANCELLATIONS = (asyncio.CancelledError, PoolCancelledError)
 
@@ -55,10 +56,11 @@ class Steps(Protocol):
     events: Events
     grace: float
     timeouts: Timeouts[Attempt]
+    limits: Limits
 
     def finish(self, job: Job, outcome: int, value: Any) -> None: ...
-    def note_failure(self, job: Job, error: BaseException) -> Setback: ...
-    def judge(self, job: Job, setback: Setback) -> None: ...
+    def note_failure(self, job: Job, error: BaseException) -> AttemptFailure: ...
+    def judge(self, job: Job, failure: AttemptFailure) -> None: ...
     def note_blocking(self, job: Job, seconds: float) -> None: ...
     def step_aside(self, job: Job) -> None: ...
     def refuse_retry(self, job: Job, delay: float) -> Exception | None: ...
@@ -98,7 +100,7 @@ class Host:
         """Whether someone other than the pool is cancelling the task, and so rules out a retry."""
         return False
 
-    def failed(self, setback: Setback) -> None:
+    def failed(self, failure: AttemptFailure) -> None:
         """A job has failed for good."""
 
 
@@ -114,7 +116,7 @@ class Attempt:
         "_is_unbegun",
         "_needs_ending",
         "driver",
-        "inner_setback",
+        "inner_failure",
         "interruption",
         "job",
         "ran_for",
@@ -132,7 +134,7 @@ class Attempt:
         self.unstoppable = False  # set by a runner while it has a call out that it cannot end
         # Set by a runner: the seconds that its call took, or inf if it has yet to return.
         self.ran_for: Callable[[], float] | None = None
-        self.inner_setback: Setback | None = None  # of a job that has borrowed its slot
+        self.inner_failure: AttemptFailure | None = None  # of a job that has borrowed its slot
         self._ctx: Any = None
         self._error: BaseException | None = None  # on its way to `_conclude`
         self._deadlines: dict[Attempt, float] | None = None  # where its timeout is kept
@@ -147,6 +149,7 @@ class Attempt:
     async def run(self) -> None:
         """Make one attempt at each job that the host gives."""
         driver, events, next_job = self.driver, self.driver.events, self._host.next_job
+        http = driver.limits.http
         is_plain = True  # the last function returned at once, so the next may block the loop
         self._host.arrive()
         try:
@@ -173,6 +176,8 @@ class Attempt:
                             value = await value
                         elif (seconds := perf_counter() - entered) > _BLOCKING_CALL:
                             driver.note_blocking(job, seconds)
+                        if http is not None:
+                            self._error = http.error_of(value)
                     except BaseException as error:
                         if not self._host.is_current():
                             raise
@@ -249,7 +254,7 @@ class Attempt:
             self._deadlines = None
         job, driver = self.job, self.driver
         if outcome == SUCCEEDED:
-            self.signal = self._ctx = self.inner_setback = None
+            self.signal = self._ctx = self.inner_failure = None
             listeners = driver.events.ended_well
         else:
             listeners = driver.events.ended
@@ -290,8 +295,8 @@ class Attempt:
         request = self.interruption and self.interruption.cancel_request
         return request or self.job.group.stop_request_for(self.job)
 
-    def take_inner_setback(self, setback: Setback) -> None:
-        self.inner_setback, self._needs_ending = setback, True
+    def take_inner_failure(self, failure: AttemptFailure) -> None:
+        self.inner_failure, self._needs_ending = failure, True
 
     def _heed_host(self, error: BaseException | None) -> None:
         own_cancels = 0 if self.interruption is None else self.interruption.cancels_sent
@@ -308,50 +313,60 @@ class Attempt:
 
     async def _conclude(self, job: Job, value: Any) -> None:
         error, self._error = self._error, None
+        response, inner = None if error is None else value, self.inner_failure
+        if (
+            response is not None
+            and inner is not None
+            and getattr(inner.error, "response", None) is response
+        ):
+            error = inner.error
         try:
             self._heed_host(error)
             outcome, value = self._classify(value, error)
             self._end(outcome)
             if outcome == CANCELLED and not self._is_overdue:
-                self.driver.judge(job, Setback(asyncio.CancelledError()))
+                self.driver.judge(job, AttemptFailure(asyncio.CancelledError()))
             elif outcome == FAILED and not self._is_overdue:
-                outcome, value = await self._recover(job, value)
+                outcome, value = await self._recover(job, value, response)
                 if outcome == BACKOFF:
                     return
-                if outcome == FAILED:
+                if response is not None and value is error:
+                    outcome, value = SUCCEEDED, response  # as it would be without the pool
+                elif outcome == FAILED:
                     note_origin(job, value)
             self._settle(job, outcome, value)
             if outcome == FAILED and isinstance(value, KeyboardInterrupt | SystemExit):
                 raise value
         finally:
-            del value, error  # an error may lead back to this frame
+            del value, error, inner  # an error may lead back to this frame
 
-    async def _recover(self, job: Job, error: BaseException) -> Verdict:
+    async def _recover(self, job: Job, error: BaseException, response: Any) -> Verdict:
         """Tell the gates of a failure, and then back off, or else return the job's outcome."""
-        inner, driver = self.inner_setback, self.driver
+        inner, driver = self.inner_failure, self.driver
         # The error of a wrapped function that this one awaited has been counted already.
         is_inner = inner is not None and inner.error is error
-        setback = inner if inner is not None and is_inner else driver.note_failure(job, error)
+        failure = inner if inner is not None and is_inner else driver.note_failure(job, error)
         outcome, value = FAILED, error
         try:
-            if not (setback.is_hopeless or setback.is_spent) and self._is_recoverable(job, error):
+            if self._is_recoverable(job, failure):
                 assert isinstance(error, Exception)
-                outcome, value = await self._decide(job, error)
+                outcome, value = await self._decide(job, error, response)
                 is_refused = outcome == FAILED and value is error
-                setback.is_turned_down = is_refused and job.group.work.on_fail is None
-            driver.judge(job, setback)
+                failure.is_declined = is_refused and job.group.work.on_fail is None
+            driver.judge(job, failure)
             if outcome == BACKOFF:
-                delay = max(cast(float, value), setback.rest)
+                delay = max(cast(float, value), failure.min_delay)
                 if (late := driver.refuse_retry(job, delay)) is not None:
                     return FAILED, chained(late, error, replace=True)
                 self._clear()
                 driver.back_off(job, error, delay)
             elif outcome == FAILED:
-                setback.is_spent |= job.attempt > 1 and not job.group.may_recover(job)
-                self._host.failed(setback)
+                is_last = job.attempt > 1 and not job.group.may_recover(job)
+                failure.used_up_retries |= is_last and not failure.is_excused
+                self._host.failed(failure)
             return outcome, value
         finally:
-            del error, value, inner, setback
+            del error, value, inner, failure
 
     def _settle(self, job: Job, outcome: int, value: Any) -> None:
         if self._needs_ending:
@@ -365,7 +380,7 @@ class Attempt:
 
     def _clear(self) -> None:
         self._forget_interruption()
-        self.signal = self._ctx = self.inner_setback = None
+        self.signal = self._ctx = self.inner_failure = None
         self._needs_ending = self._is_unbegun = self._is_overdue = self.unstoppable = False
 
     def _classify(self, value: Any, error: BaseException | None) -> Verdict:
@@ -381,15 +396,18 @@ class Attempt:
             return CANCELLED, cancel[0] if cancel else _reason_of(error)
         return FAILED, raisable(error)
 
-    def _is_recoverable(self, job: Job, error: BaseException) -> bool:
+    def _is_recoverable(self, job: Job, failure: AttemptFailure) -> bool:
         return (
-            isinstance(error, Exception)
-            and not isinstance(error, FatalError | PoolDeadlineError)
+            isinstance(failure.error, Exception)
+            and not isinstance(failure.error, FatalError | PoolDeadlineError)
+            and not (failure.waits_too_long or failure.used_up_retries)
+            # `on_fail` decides for itself, and may have a value to stand in.
+            and not (failure.is_unsafe_to_repeat and job.group.work.on_fail is None)
             and self._cancel_request() is None
             and job.group.may_recover(job)
         )
 
-    async def _decide(self, job: Job, error: Exception) -> Verdict:
+    async def _decide(self, job: Job, error: Exception, response: Any) -> Verdict:
         """Ask the retry policy or `on_fail`. One that has to wait does so without the slot."""
 
         async def answer(result: Any) -> Any:
@@ -404,6 +422,8 @@ class Attempt:
         verdict: Verdict
         try:
             verdict = await policy(job, error, self._context(), answer)
+            if response is not None and verdict[0] == BACKOFF and (http := self.driver.limits.http):
+                await answer(http.discard(response))
         except BaseException as policy_error:
             if not self._host.is_current():
                 raise
@@ -431,10 +451,10 @@ async def _follow_retry_policy(job: Job, error: Exception, ctx: Any, answer: Ans
     if isinstance(error, PoolValidationError):
         return FAILED, error  # the pool was misused, and would be again
     context = RetryContext(
-        attempt=job.attempt,
+        attempt=job.charged_attempts,
         attempts=retry.attempts,
         key=job.key,
-        delay=scheduled_delay(retry, job.attempt),
+        delay=scheduled_delay(retry, job.charged_attempts),
         error=error,
         item=job.group.work.item_of(job),
         context=ctx,

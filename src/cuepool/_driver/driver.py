@@ -19,9 +19,10 @@ from concurrent.futures import Future
 from contextlib import suppress
 from itertools import chain
 from math import inf
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
-from .._jobs.events import Events, Setback
+from .._gates.gate import Wait
+from .._jobs.events import AttemptFailure, Events
 from .._jobs.job import (
     BACKOFF,
     CANCELLED,
@@ -53,6 +54,7 @@ from .._values.errors import (
 from .._values.signal import call_from_anywhere
 from .attempt import Attempt, BlockingCalls
 from .clock import Alarm, Clock, Timeouts
+from .gate_host import PoolAsHost, Reader
 from .limits import Limits, limit_of
 from .waits import Waits
 from .workers import ShutdownSentinel, Workers
@@ -73,19 +75,6 @@ _ELSEWHERE = (
 NamedHook: TypeAlias = tuple[str, Callable[[Any], object]]
 
 
-class Reader(Protocol):
-    """What the driver needs of a feed."""
-
-    @property
-    def delays_drain(self) -> bool: ...
-    def proceed(self) -> None: ...
-    def cut_short(self, reason: object) -> None: ...
-    def interrupted(self, reason: object) -> None: ...
-    def give_up(self, error: Exception) -> None: ...
-    def read_one_more(self) -> None: ...
-    def size_window(self) -> None: ...
-
-
 class _NoLoop:
     """Where a pool is until its first use, and after a fork."""
 
@@ -101,15 +90,17 @@ _NEVER_USED = Clock(_NO_LOOP)
 
 
 class Driver:
-    def __init__(self, concurrency: int = 1, grace: float = DEFAULT_GRACE) -> None:
+    def __init__(
+        self, concurrency: int = 1, grace: float = DEFAULT_GRACE, name: str | None = None
+    ) -> None:
+        self.name = name
+        self.title = "the pool" if name is None else f"pool {name!r}"  # in messages
         self.grace = grace
         self.scheduler = Scheduler(concurrency, OldestFirst())
         self.events = Events()
         self.feeds: dict[Reader, None] = {}  # from their start to their close
         self.hungry: dict[Reader, None] = {}  # those that would read on if there were room
-        self.limits = Limits(
-            self.scheduler, self.events, self._resize_windows, self.read_untried_soon
-        )
+        self.limits = Limits(PoolAsHost(self), self._resize_windows)
         self.runners: dict[object, Runner] = {}  # the pool's own threads and processes
         self.hook_calls: deque[tuple[list[NamedHook], object]] = deque()  # each with its event
         self.retried = 0
@@ -211,14 +202,14 @@ class Driver:
         self._report(job, outcome, value)
         self._follow_up(job.group)
 
-    def note_failure(self, job: Job, error: BaseException) -> Setback:
+    def note_failure(self, job: Job, error: BaseException) -> AttemptFailure:
         """Tell the gates, which say whether there may be a retry, and how soon."""
         return self.limits.note_failure(job, error, self.clock.now())
 
-    def judge(self, job: Job, setback: Setback) -> None:
+    def judge(self, job: Job, failure: AttemptFailure) -> None:
         """Tell them again, once the retry policy has had its say."""
         for tell in self.events.judged:
-            tell(job, setback, self.clock.now())
+            tell(job, failure, self.clock.now())
 
     def note_blocking(self, job: Job, seconds: float) -> None:
         self._blocking_calls.note(job.fn, seconds, self.scheduler.totals[SUCCEEDED])
@@ -229,9 +220,16 @@ class Driver:
         self.advance(job.group)
 
     def refuse_retry(self, job: Job, delay: float) -> Exception | None:
-        """The error for a job whose deadline would pass during its backoff."""
-        gate = self.limits.deadlines
-        return None if gate is None else gate.refusal(job, self.clock.now() + delay)
+        """The error for a job that cannot afford its backoff, as its deadline would pass."""
+        now = self.clock.now()
+        reason = self.scheduler.status(job.key, now).waiting_for if job.group.deadline else None
+        try:
+            self.scheduler.check_wait(
+                job, Wait(reason or "backoff", "job", now + delay, now + delay)
+            )
+        except Exception as error:
+            return error.with_traceback(None)
+        return None
 
     def back_off(self, job: Job, error: BaseException, delay: float) -> None:
         """Keep a failed job's key, and try again after `delay`."""
@@ -369,11 +367,6 @@ class Driver:
             feed.size_window()
         self.hungry.update(self.feeds)
 
-    def read_untried_soon(self) -> None:
-        """Have each collection read an item that has yet to fail, to probe an outage with."""
-        for feed in self.feeds:
-            self.loop.call_soon(feed.read_one_more)
-
     def _end_burst(self) -> None:
         self._is_in_burst = False
         for tell in self.events.stepped:
@@ -386,7 +379,8 @@ class Driver:
         self.timeouts.drop_idle_timers()
         if self.scheduler.gates:
             self._deadlines.drop_idle_timers()
-            self.limits.rest()
+            for gate in self.scheduler.gates:
+                gate.idle()
             self._gate_alarm.cancel()
         if self._sentinel is not None and not self.feeds:
             self._sentinel.dismiss()
@@ -407,14 +401,15 @@ class Driver:
 
     def cost_corrector(self, job: Job) -> CostCorrector | None:
         """What `ctx.set_cost` calls, from any thread and at any later time."""
-        rates: Any = self.limits.shared or self.limits.rates  # each has its own kind of bill
         loop, key = self.loop, job.key
-        if rates is None:
+        for gate in self.scheduler.gates:
+            if (bill := gate.bill_of(job)) is not None:
+                break
+        else:
             return None
-        bill = rates.bill_of(job)
 
         def correct(cost: dict[str, float]) -> None:
-            rates.correct(bill, key, cost, self.clock.now())
+            gate.correct(bill, key, cost, self.clock.now())
             if self.scheduler.queued or self.scheduler.retrying:
                 self.loop.call_soon(self.reopen, key)
 
@@ -426,6 +421,11 @@ class Driver:
                 call_from_anywhere(loop, correct, cost)
 
         return correct_from_anywhere
+
+    def seconds_held(self, job: Job) -> float:
+        """What is left of a hold on the job's key or on the pool."""
+        now = self.clock.now()
+        return max(self.scheduler.status(key, now).held_for for key in {job.key, None})
 
     def make_room(self, no_slot_left: bool) -> bool:
         """Jobs that wait for others hold every slot, or a whole key. Add one, if that may be."""

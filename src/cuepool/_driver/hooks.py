@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
 from .._jobs.events import Listener
 from .._jobs.job import CANCELLED, FAILED, SUCCEEDED, Job
 from .._values.hooks import (
+    BreakerEvent,
     Hooks,
     TaskCancelEvent,
     TaskErrorEvent,
@@ -16,12 +17,14 @@ from .._values.hooks import (
     TaskStartEvent,
     TaskSuccessEvent,
 )
+from .._values.stats import BreakerState
 from .driver import Driver, NamedHook, call_safely
 
 _HOOKS_OF_EVENT = {
     "began": ["on_start"],
     "retrying": ["on_retry"],
     "settled": ["on_success", "on_error", "on_cancel"],
+    "breaker_changed": ["on_breaker"],
 }
 
 
@@ -89,6 +92,14 @@ class _HookCaller(Listener):
             if kind is TaskCancelEvent:
                 event.waited = max(now - job.since, 0.0) if job.began is None else job.waited
             self._driver.hook_calls.append((hooks, event))
+
+    def breaker_changed(
+        self, key: Hashable, state: BreakerState, error: BaseException | None, now: float
+    ) -> None:
+        driver = self._driver
+        driver.hook_calls.append((self._hooks["on_breaker"], BreakerEvent(state, key, error)))
+        if not driver.loop.is_closed():
+            driver.loop.call_soon(driver.advance)  # this step may have called its hooks already
 
 
 def _last_begun(job: Job) -> int:

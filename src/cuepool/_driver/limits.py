@@ -11,59 +11,56 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from .._gates.gate import Gate
-from .._jobs.events import Events, Listener, Setback
+from .._jobs.events import AttemptFailure, Listener
 from .._jobs.job import SUCCEEDED, Job, Lane
-from .._scheduler.scheduler import Scheduler
 from .._values import checks
 from .._values.overload import DEFAULT_MAX_HOLD, Overloaded
+from .gate_host import PoolAsHost
 
 if TYPE_CHECKING:
     from .._gates.adaptive.gate import AdaptiveGate
-    from .._gates.breaker import BreakerGate
     from .._gates.deadlines import DeadlineGate, Timers
     from .._gates.holds import HoldGate
+    from .._gates.outages.gate import OutageGate
     from .._gates.pauses import PauseGate
     from .._gates.rates import RateGate
-    from .._gates.sharing import Sharing
     from .._scheduler.bounds import Bounds
     from .._scheduler.fair import FairOrder
+    from .._values.breaker import Breaker
     from .._values.fair import Fair
+    from .._values.presets import HttpRules
     from .._values.rate import Adaptive, Rate, Rates
 
 logger = logging.getLogger("cuepool")
 
 
 class Limits:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        events: Events,
-        on_resize: Callable[[], None],
-        read_untried: Callable[[], None],
-    ) -> None:
-        self._scheduler = scheduler
-        self._events = events
+    def __init__(self, host: PoolAsHost, on_resize: Callable[[], None]) -> None:
+        self.host = host
+        self._scheduler = host.scheduler
+        self._events = host.events
         self._on_resize = on_resize
-        self._read_untried = read_untried
         self._watchers: list[Listener] = []
         self.per_key: int | Callable[[Any], int] | Adaptive = 1
         self.key_limit: int | Callable[[Any], int] = 1  # what `per_key` comes to
         self.overload: Callable[[Exception], object] | None = None
         self.max_hold = DEFAULT_MAX_HOLD
+        self.http: HttpRules | None = None
         self.holds: HoldGate | None = None
         self.rates: RateGate | None = None
         self.adaptive: AdaptiveGate | None = None
-        self.breaker: BreakerGate | None = None
+        self.outages: OutageGate | None = None
         self.deadlines: DeadlineGate | None = None
         self.pauses: PauseGate | None = None
         self.fair: FairOrder | None = None
         self.bounds: Bounds | None = None
         self.key_adaptive: AdaptiveGate | None = None
-        self.shared: Sharing | None = None
+        self.shared: Gate | None = None
 
     def _connect(self) -> None:
         """Gates are asked in this order, so a later one sees only jobs that the others let by."""
         rates = self.rates if self.shared is None else None  # the store keeps shared rates
+        self._match_outages_to_adaptive()
         candidates: list[Gate | None] = [
             self.fair,
             self.pauses,
@@ -72,8 +69,8 @@ class Limits:
             self.key_adaptive,
             self.adaptive,
             self.deadlines,
+            self.outages,
             self.shared,
-            self.breaker,
         ]
         if self.holds is not None:
             self.holds.pool_adapts = self.adaptive is not None
@@ -87,11 +84,31 @@ class Limits:
         self._watchers += watchers
         self._connect()
 
-    def set_breaker(self, gate: BreakerGate) -> None:
-        self.breaker = gate
+    def set_breaker(self, breaker: Breaker) -> None:
+        from .._gates.outages.gate import OutageGate
+
+        self.outages = OutageGate(self.host, breaker)
         self._connect()
 
-    def set_shared(self, gate: Sharing) -> None:
+    def _match_outages_to_adaptive(self) -> None:
+        """With no breaker, a pool waits out outages wherever `Adaptive` looks for a limit."""
+        gate = self.outages
+        if gate is not None and gate.breakers.is_announced:
+            return
+        if self.adaptive is None and self.key_adaptive is None:
+            self.outages = None
+            return
+        from .._gates.outages.gate import OutageGate
+
+        self.outages = gate = gate or OutageGate(self.host, None)
+        gate.breakers.guards_pool = self.adaptive is not None
+        gate.breakers.guards_keys = self.key_adaptive is not None
+
+    @property
+    def watches_for_outages(self) -> bool:
+        return self.outages is not None
+
+    def set_shared(self, gate: Gate) -> None:
         self.shared = gate
         self._connect()
 
@@ -120,16 +137,7 @@ class Limits:
             return
         from .._gates.deadlines import DeadlineGate
 
-        scheduler = self._scheduler
-        self.deadlines = gate = DeadlineGate(timers, scheduler.has_rival)
-
-        def too_late(job: Job, closed: Gate, until: float) -> Exception | None:
-            if closed is self.shared:
-                return gate.refusal(job, self.shared.earliest_start(job))
-            # The other gates may well open before the time that they name.
-            return gate.refusal(job, until) if closed in (self.holds, self.rates) else None
-
-        scheduler.too_late = too_late
+        self.deadlines = DeadlineGate(self.host, timers)
         self._connect()
 
     def pause_key(self, key: Hashable) -> None:
@@ -157,7 +165,6 @@ class Limits:
                 concurrency,
                 self._need_holds(),
                 set_limit=lambda job, limit: self._resize(limit),
-                on_probe=self._read_for_probe,
             )
             self._resize(self.adaptive.limit_of(None))
         else:
@@ -165,10 +172,6 @@ class Limits:
             self._resize(concurrency)
         if self.holds is not None:
             self._connect()
-
-    def _read_for_probe(self) -> None:
-        if self.breaker is None or not self.breaker.holds_back(None):  # it reads for its own
-            self._read_untried()
 
     def _resize(self, concurrency: int) -> None:
         scheduler = self._scheduler
@@ -236,15 +239,16 @@ class Limits:
 
     def set_rates(self, rates: tuple[Rate, ...]) -> None:
         self.need_rates().set_pool_rates(rates)
-        self._connect()
-        if self.shared is not None:
-            self.shared.reconsider()
+        self._rates_changed()
 
     def set_key_rates(self, setting: tuple[Rate, ...] | Callable[[Any], Rates]) -> None:
         self.need_rates().keys.set_rates(setting)
+        self._rates_changed()
+
+    def _rates_changed(self) -> None:
         self._connect()
-        if self.shared is not None:
-            self.shared.reconsider()
+        for gate in self._scheduler.gates:
+            gate.limits_changed()
         self._scheduler.wake(inf)
 
     # Overloads
@@ -255,34 +259,40 @@ class Limits:
 
             scheduler = self._scheduler
             unrefused = scheduler.totals[SUCCEEDED] + max(scheduler.running - 1, 0)
-            self.holds = HoldGate(self.max_hold, lambda: scheduler.concurrency, unrefused)
+            self.holds = HoldGate(self.host, self.max_hold, unrefused)
             self._connect()
         return self.holds
 
     def clear_holds(self, key: Hashable, now: float) -> None:
         """Lift the holds and close the breaker of one key, or with None all that there are."""
-        if self.holds is not None:
-            self.holds.lift(key)
-        if self.shared is not None:
-            self.shared.lift_holds(key)
-        if self.breaker is not None:
-            self.breaker.close(key, now)
+        for gate in self._scheduler.gates:
+            gate.reset(key, now)
         self._scheduler.wake(inf)
 
-    def note_failure(self, job: Job, error: BaseException, now: float) -> Setback:
+    def note_failure(self, job: Job, error: BaseException, now: float) -> AttemptFailure:
         """Tell the listeners of a failed attempt."""
-        setback = Setback(error, self._as_overload(error))
-        if setback.overload is not None and (setback.overload.retry_after or 0) > self.max_hold:
-            setback.overload, setback.is_hopeless = None, True
+        failure = AttemptFailure(error, self._as_overload(error))
+        if failure.overload is not None:
+            wait = failure.overload.retry_after
+        else:  # a 500 can name a wait too, which is for this task alone
+            reads_http = self.overload is not None or self.http is not None
+            wait = failure.diagnosis.wait if reads_http and not failure.diagnosis.overload else None
+        if wait is not None and wait > self.max_hold:
+            failure.overload, failure.waits_too_long = None, True
+        elif wait is not None:
+            failure.named_wait = failure.min_delay = wait
+        # What only the user's own `overload=` takes for one was refused, and so not acted on.
+        if self.http is not None and (failure.overload is None or failure.diagnosis.overload):
+            failure.is_unsafe_to_repeat = not self.http.may_repeat(failure.diagnosis)
         if job.labels.failed_before is not None:
             from .._journal.failures import signature
 
-            setback.is_as_before = signature(error) == job.labels.failed_before
-        if setback.overload is not None:
+            failure.repeats_journaled_error = signature(error) == job.labels.failed_before
+        if failure.overload is not None:
             self._need_holds()
         for tell in self._events.failed:
-            tell(job, setback, now)
-        return setback
+            tell(job, failure, now)
+        return failure
 
     def _as_overload(self, error: BaseException) -> Overloaded | None:
         if isinstance(error, Overloaded):
@@ -297,21 +307,6 @@ class Limits:
         except Exception:
             logger.exception("overload= failed, so the task's error counts as an ordinary one")
             return None
-
-    # Housekeeping
-
-    def sweep(self, now: float) -> None:
-        """Forget the keys whose history and hold no longer matter."""
-        if self.rates is not None:
-            self.rates.keys.sweep(now)
-        if self.holds is not None:
-            self.holds.sweep(now)
-
-    def rest(self) -> None:
-        if self.holds is not None:
-            self.holds.rest()
-        if self.shared is not None:
-            self.shared.rest()
 
 
 def _set_key_limit(job: Job, limit: int) -> None:

@@ -14,6 +14,10 @@ class Submitter(Group):
         Group.__init__(self, terms, work)
         self.driver = driver
 
+    @property
+    def in_pool(self) -> str:
+        return "" if self.driver.name is None else f" of {self.driver.title}"
+
     def stop(self, reason: object) -> None:
         self.driver.cancel(list(self.live), reason)
 

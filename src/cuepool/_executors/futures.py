@@ -48,11 +48,7 @@ def workers_stay(attempt: Attempt) -> Callable[[], bool]:
 def seconds_held(attempt: Attempt) -> float:
     """A service may have asked for a rest while the job had its slot and waited for a worker."""
     driver = cast(Driver, attempt.driver)
-    if driver.limits.holds is None:
-        return 0.0
-    now = driver.clock.now()
-    wait = driver.limits.holds.ask(attempt.job, now)
-    return 0.0 if wait is None else wait.until - now
+    return driver.seconds_held(attempt.job) if driver.scheduler.gates else 0.0
 
 
 class QueuedCall:

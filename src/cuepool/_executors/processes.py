@@ -149,11 +149,9 @@ class _ProcessPool:
         return closing
 
     def _threads_each(self, attempt: Attempt) -> int:
-        """A worker's share of the cores. An adaptive limit may grow to fill them all."""
+        """A worker's share of the cores. An adaptive limit counts as its `max`."""
         driver = cast(Driver, attempt.driver)
-        if driver.limits.adaptive is not None:
-            return 1
-        return max(self._core_count // driver.scheduler.concurrency, 1)
+        return max(self._core_count // driver.limits.most_running(None), 1)
 
     def _take_idle(self) -> _Worker | None:
         with suppress(IndexError):

@@ -131,7 +131,6 @@ class Feed(Submitter):
         "_events",
         "_fn",
         "_has_labels",
-        "_is_asking",
         "_is_inert",
         "_is_nested",
         "_is_source_closed",
@@ -140,6 +139,8 @@ class Feed(Submitter):
         "_line",
         "_list",
         "_may_refill",
+        "_may_wait",
+        "_owed",
         "_reader",
         "_reader_context",
         "_scheduler",
@@ -220,7 +221,9 @@ class Feed(Submitter):
         self._is_inert = type(source) is SyncSource and not runs_user_code  # a list, say
         self._last_key: Hashable = None
         self._reader: int = _IDLE
-        self._is_asking = False  # the source is fetching an item, for which there was room
+        # Items to read whatever the window: for probes, or one that the source is fetching.
+        self._owed = 0
+        self._may_wait = recipe.key is not None or terms.retry is not None
         self._line = sink.held if sink.in_input_order else None
         self._cancels_due: tuple[object, Delivery] | None = None
         self._is_source_closed = False
@@ -266,7 +269,7 @@ class Feed(Submitter):
             if self._spares:
                 self._refill_spares()
             if self._reader == _IDLE and (
-                self.open < self.window or self.queued or self.retrying or self._is_asking
+                self.open < self.window or self.queued or self.retrying or self._owed > 0
             ):
                 self._as_reader(self._read)
             if not self._workers.slice.ends:
@@ -299,10 +302,10 @@ class Feed(Submitter):
         reads, bounds = 0, self.driver.limits.bounds
         while (
             self.open < self.window
-            or self._is_asking
+            or self._owed > 0
             or ((self.queued or self.retrying) and self._may_look_ahead())
         ):
-            if bounds is not None and not (self._is_asking or self._has_queue_room(bounds)):
+            if bounds is not None and not (self._owed > 0 or self._has_queue_room(bounds)):
                 break
             reads += 1
             if reads > _READS_BEFORE_LOOKING_AT_CLOCK and self._rest_if_late():
@@ -323,7 +326,10 @@ class Feed(Submitter):
         except BaseException as error:
             self._input_raised(error)
             return None
-        self._is_asking = item is WAIT
+        if item is WAIT:
+            self._owed = max(self._owed, 1)
+        elif self._owed > 0:
+            self._owed -= 1
         if type(item) is Gap:
             return () if self._take_gap(item) else None
         key = self._key
@@ -443,7 +449,13 @@ class Feed(Submitter):
         `now` is the time, if this step has already read it.
         """
         scheduler = self._scheduler
-        if scheduler.queued or scheduler.retrying or job.attempt > 1 or not self._may_refill:
+        if (
+            scheduler.queued
+            or scheduler.retrying
+            or job.attempt > 1
+            or job.history
+            or not self._may_refill
+        ):
             return False
         if self._is_inert and self._reader == _IDLE:
             item = self.source.pull()
@@ -512,7 +524,7 @@ class Feed(Submitter):
     def _may_look_ahead(self) -> bool:
         """Whether to read beyond the window, to find work for a slot that would stand idle."""
         most = self.rules.look_ahead(self)
-        if not most or self.state != READING:
+        if not most or self.state != READING or not self._may_wait:
             return False
         driver = self.driver
         if self._has_labels:
@@ -522,20 +534,17 @@ class Feed(Submitter):
             return False
         # With a slot idle, whatever is queued is waiting for its key.
         exempt = min(self.queued, most)
-        in_backoff, breaker = _MOST_IN_BACKOFF_PER_SLOT * self.window, driver.limits.breaker
-        if breaker is not None:  # it opens only on so many first attempts
-            in_backoff = max(in_backoff, breaker.failures)
-        exempt += min(self.retrying, in_backoff)
+        exempt += min(self.retrying, _MOST_IN_BACKOFF_PER_SLOT * self.window)
         if self.open - exempt >= self.window:
             return False
         self._outgrow_window()
         return True
 
-    def read_one_more(self) -> None:
-        """Read an item beyond the window, to probe an outage with."""
-        if self.state == READING and self.rules.look_ahead(self):
+    def read_ahead(self, count: int) -> None:
+        """Read beyond the window until so many items are queued, to test the service with."""
+        self._owed = max(self._owed, min(count, self.rules.look_ahead(self)) - self.queued)
+        if self.state == READING and self._owed > 0:
             self._outgrow_window()
-            self._is_asking = True
             self.proceed()
 
     def _outgrow_window(self) -> None:
@@ -566,6 +575,9 @@ class Feed(Submitter):
     def settled(self, job: Job) -> None:
         del self.live[job]
         if self.journal is not None:
+            http = self.driver.limits.http
+            if http is not None and (failed_response := http.error_of(job.value)) is not None:
+                self.journal.record(job, FAILED, failed_response)  # the caller gets it all the same
             error = self.journal.record(job, job.outcome, job.value)
             if error is not None and job.outcome == SUCCEEDED:
                 job.outcome, job.value = FAILED, error  # nobody may count on what is not stored
@@ -621,6 +633,10 @@ class Feed(Submitter):
             is_syncing = self.journal is not None and not self.journal.is_closed
             return not (self.live or self.undecided or is_syncing)
         return self.state != READING
+
+    @property
+    def has_unread_input(self) -> bool:
+        return self.state == READING and not self.rules.has_read_all(self)
 
     @property
     def is_abandoned(self) -> bool:

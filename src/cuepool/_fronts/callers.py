@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine, Generator
+import sys
+from collections.abc import Callable, Coroutine, Generator, Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -14,7 +15,7 @@ from .._driver.awaits import run_until
 from .._driver.driver import Driver
 from .._driver.holders import note_holder
 from .._driver.waits import wake
-from .._jobs.events import Setback
+from .._jobs.events import AttemptFailure
 from .._jobs.job import FAILED, RUNNING, SUCCEEDED, Job, Labels, Terms
 from .._values.checks import TaskKey
 from .._values.context import TaskContext
@@ -140,9 +141,9 @@ class Caller(Host):
             self._cancellation = cause
         return self._cancellation is not None
 
-    def failed(self, setback: Setback) -> None:
+    def failed(self, failure: AttemptFailure) -> None:
         if self._lender is not None and isinstance(self._lender.running, Attempt):
-            self._lender.running.take_inner_setback(setback)
+            self._lender.running.take_inner_failure(failure)
 
     def result(self) -> Any:
         job, cancellation, self._cancellation = self._job, self._cancellation, None
@@ -157,24 +158,55 @@ class Caller(Host):
             del value, cancellation, self  # an error refers to this frame
 
 
+class WrappedGroups:
+    """The groups of one wrapped function's calls, by what they take from an enclosing job."""
+
+    def __init__(self, make: Callable[..., Tasks], terms: Terms) -> None:
+        self.own = make(terms)
+        self._borrowers = make(terms, slots=0)
+        self._unretried = make(terms._replace(retry=None), slots=0)
+
+    def borrow(self, job: Job, held: Sequence[Job], is_whole_task: bool) -> None:
+        """Let a job use the slot of the last of `held`, and the key of any of them.
+
+        If the lender does nothing else, as in `pool.map(wrapped, items)`, the two are one call.
+        It spends the rates once, and where their policies agree, it is the lender that retries.
+        """
+        lender = held[-1]
+        borrows_key = job.key is not None and any(it.key == job.key for it in held)
+        if borrows_key or is_whole_task:
+            job.labels = job.labels.for_borrower(borrows_key, lender if is_whole_task else None)
+        keeps_own_key = job.key is not None and not borrows_key
+        lender_retries = (
+            is_whole_task and not keeps_own_key and lender.group.retry is self.own.retry
+        )
+        job.group = self._unretried if lender_retries else self._borrowers
+
+
+def is_awaited_by_attempt(depth: int) -> bool:
+    """Whether the coroutine `depth` frames above the caller is all that a task's function gave."""
+    awaiter = sys._getframe(depth + 1).f_back
+    return awaiter is not None and awaiter.f_code is Attempt.run.__code__
+
+
 async def call_in_place(
-    group: CallerTasks,
-    borrowers: CallerTasks,
+    groups: WrappedGroups,
     fn: Callable[..., Any],
     args: tuple[Any, ...],
     wants_ctx: bool,
     labels: tuple[TaskKey, Labels],
+    is_whole_task: Callable[[Job], bool],
 ) -> Any:
     """Make the attempts of a wrapped function. A task that holds a slot already lends it."""
-    driver = group.driver
+    driver = groups.own.driver
     driver.bind()
     workers, task = driver.workers, _current_task(driver)
     held = workers.holdings.of(id(task)) if workers.by_task or id(task) in workers.callers else ()
     lender = held[-1] if held and held[-1].state == RUNNING else None
-    job = Job(group if lender is None else borrowers, fn, args, wants_ctx, _CALLERS_OWN, 0)
+    job = Job(groups.own, fn, args, wants_ctx, _CALLERS_OWN, 0)
     job.key, job.labels = labels
-    if lender is not None and job.key is not None and any(it.key == job.key for it in held):
-        job.labels = job.labels.with_borrowed_key()
+    if lender is not None:
+        groups.borrow(job, held, is_whole_task(lender))
     caller = Caller(driver, task, job, lender)
     attempt = Attempt(driver, caller)
     workers.check_in(task, job)
@@ -182,7 +214,7 @@ async def call_in_place(
     for block in blocks:
         block.loans += 1
     try:
-        (group if lender is None else borrowers).submit(job)
+        cast(Tasks, job.group).submit(job)
         while not job.outcome:
             await (attempt.run() if job.state == RUNNING else caller.wait())
         return caller.result()

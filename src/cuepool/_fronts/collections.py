@@ -21,11 +21,13 @@ from .._values.context import MapTaskContext
 from .._values.errors import (
     BreakerOpenError,
     PoolCancelledError,
+    PoolDeadlockError,
     PoolError,
     SharedStoreError,
     chained,
 )
 from .._values.signal import AbortSignal
+from .first_failures import EveryItemFails, FirstFailures
 from .options import Progress
 
 T_co = TypeVar("T_co", covariant=True)
@@ -67,11 +69,12 @@ class ItemRules(Rules):
             from .._values.outcomes import Cancelled, Fulfilled, Rejected
 
             self.shape, self._rejected, self._cancelled = Fulfilled, Rejected, Cancelled
-        self._may_wait = collection.recipe.key is not None or collection.terms.retry is not None
+        watches = collection.settled and collection.driver.limits.watches_for_outages
+        self._first_failures = FirstFailures() if watches else None
         self._is_sized = isinstance(items, Sized)
 
     def look_ahead(self, feed: Feed) -> int:
-        if feed.recipe.buffer is not None or not self._may_wait:
+        if feed.recipe.buffer is not None:
             return 0
         # Input that has no length is not in memory yet, so each item read ahead has its price.
         return 50_000 if self._is_sized else max(1000, 10 * feed.window)
@@ -86,6 +89,8 @@ class ItemRules(Rules):
         has_failed = job.outcome == FAILED
         feed.failed += has_failed
         feed.cancelled += not has_failed
+        if self._first_failures is not None:
+            self._check_for_bug(feed, job, self._first_failures)
         if not self._fails_fast:
             job.value = (self._rejected if has_failed else self._cancelled)(
                 job.index, job.args[0], job.value, job.attempts_made
@@ -99,6 +104,14 @@ class ItemRules(Rules):
             self._fail(feed, PoolCancelledError(job.value))
         job.value = None
         return False
+
+    def _check_for_bug(self, feed: Feed, job: Job, first: FirstFailures) -> None:
+        has_success = feed.read > len(feed.live) + feed.failed + feed.cancelled
+        if has_success or first.differ:
+            self._first_failures = None
+        elif (error := first.note(job)) is not None:
+            self._first_failures = None
+            feed.fail(error)
 
     def input_failed(self, feed: Feed, error: BaseException) -> None:
         self._fail(feed, error)
@@ -158,9 +171,9 @@ async def run_map(collection: Collection) -> list[Any]:
 
 def _all_records(feed: Feed, records: list[Any]) -> list[Any]:
     """Return the records if none is missing, and otherwise raise an error that has them."""
-    is_own = isinstance(feed.error, BreakerOpenError | SharedStoreError) or (
-        feed.journal is not None and feed.error is feed.journal.error
-    )
+    is_own = isinstance(
+        feed.error, BreakerOpenError | SharedStoreError | EveryItemFails | PoolDeadlockError
+    ) or (feed.journal is not None and feed.error is feed.journal.error)
     if feed.error is not None and not is_own:
         message = f"the input raised after {feed.read} items, whose records are in .results"
         feed.error = chained(PoolError(message), feed.error)

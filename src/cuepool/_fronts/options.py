@@ -98,6 +98,7 @@ class ResizeOptions(TypedDict, total=False):
 class PoolOptions(TypedDict, total=False):
     """The keyword options of `Pool`."""
 
+    name: str | None
     per_key_concurrency: int | Callable[[Any], int] | Adaptive
     timeout: Duration | None
     retry: RetryOption
@@ -116,8 +117,17 @@ class PoolOptions(TypedDict, total=False):
     executor: ExecutorOption
 
 
+class HttpOptions(PoolOptions, total=False):
+    """The keyword options of `Pool.for_http`."""
+
+    idempotent: bool | None
+
+
 def make_driver(concurrency: object, options: Given) -> Driver:
-    driver = Driver(grace=checks.duration("grace", options.get("grace", DEFAULT_GRACE)))
+    name = options.get("name")
+    if not isinstance(name, str | None):
+        raise checks.invalid("name", "a str", name)
+    driver = Driver(grace=checks.duration("grace", options.get("grace", DEFAULT_GRACE)), name=name)
     limits = driver.limits
     limits.max_hold = checks.duration("max_hold", options.get("max_hold", DEFAULT_MAX_HOLD))
     if (overload := options.get("overload")) is not None:
@@ -134,11 +144,9 @@ def make_driver(concurrency: object, options: Given) -> Driver:
         from .._shared.gate import SharedGate
         from .._shared.option import check_shared
 
-        limits.set_shared(SharedGate(check_shared(options["shared"]), driver, limits))
+        limits.set_shared(SharedGate(check_shared(options["shared"]), limits.host, limits))
     if options.get("breaker") is not None:
-        from .._driver.outages import connect_breaker
-
-        connect_breaker(driver, options["breaker"])
+        limits.set_breaker(_check_breaker(options["breaker"]))
     if options.get("hooks") is not None and (hooks := _check_hooks(options["hooks"])):
         from .._driver.hooks import connect_hooks
 
@@ -203,6 +211,14 @@ def _check_fair(value: object) -> Fair | None:
     if value is not True and not isinstance(value, Fair):
         raise checks.invalid("fair", "True, False or a Fair(by=..., weight=...)", value)
     return Fair() if value is True else value
+
+
+def _check_breaker(value: object) -> Breaker:
+    from .._values.breaker import Breaker
+
+    if not isinstance(value, Breaker):
+        raise checks.invalid("breaker", "a Breaker()", value)
+    return value
 
 
 def _check_bound(option: str, options: Given) -> float:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from asyncio import _get_running_loop
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 from .._driver.driver import CLOSED, Driver
 from .._driver.reuse import snapshot
@@ -23,6 +23,7 @@ from .options import (
     UNLABELLED,
     CallOptions,
     Given,
+    HttpOptions,
     MapOptions,
     PoolOptions,
     ResizeOptions,
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
     from .._values.rate import Adaptive
     from .._values.stats import PoolStats
 
+P = TypeVar("P", bound="Pool | PoolFront")
+
 
 class Pool:
     """Runs at most `concurrency` tasks at once, and at most `per_key_concurrency` of each key."""
@@ -57,12 +60,9 @@ class Pool:
         self._options: dict[str, Any] = {"concurrency": concurrency, **options}  # for a copy
 
     @classmethod
-    def for_http(cls, concurrency: int | Adaptive, **options: Unpack[PoolOptions]) -> Self:
+    def for_http(cls, concurrency: int | Adaptive, **options: Unpack[HttpOptions]) -> Self:
         """A pool that obeys throttling, retries what may pass, and rides out an outage."""
-        from .._values.presets import for_http
-
-        chosen: Any = for_http() | options
-        return cls(concurrency, **chosen)
+        return make_for_http(cls, concurrency, options)
 
     # Single tasks
 
@@ -313,17 +313,36 @@ class Pool:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is an empty pool with the same settings, and limits of its own."""
-        return partial(Pool, **self._options), ()
+        return self._recipe_for(Pool)
+
+    def _recipe_for(self, front: Any) -> tuple[Any, ...]:
+        http = self._driver.limits.http
+        if http is None:
+            return partial(front, **self._options), ()
+        return partial(front.for_http, idempotent=http.idempotent, **self._options), ()
 
     def __repr__(self) -> str:
         scheduler = self._driver.scheduler
+        name = "" if self._driver.name is None else f"{self._driver.name!r} "
         return (
-            f"<Pool concurrency={scheduler.concurrency} running={scheduler.running} "
+            f"<Pool {name}concurrency={scheduler.concurrency} running={scheduler.running} "
             f"queued={scheduler.queued} retrying={scheduler.retrying}>"
         )
+
+
+def make_for_http(front: type[P], concurrency: object, options: Given) -> P:
+    from .._values.presets import HttpRules, for_http
+
+    refuse_unknown("for_http", options, HttpOptions)
+    chosen = {**for_http(), **options}
+    rules = HttpRules(chosen.pop("idempotent", None))
+    pool = cast("Callable[..., P]", front)(concurrency, **chosen)
+    pool._driver.limits.http = rules
+    return pool
 
 
 class PoolFront:
     """Another front on a pool, which only that front's streams can use."""
 
     _pool: Pool
+    _driver: Driver

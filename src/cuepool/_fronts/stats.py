@@ -7,33 +7,36 @@ from asyncio import _get_running_loop
 from .._driver.driver import Driver
 from .._jobs.job import CANCELLED, FAILED, SUCCEEDED
 from .._values.checks import TaskKey
-from .._values.stats import BreakerState, KeyStats, PoolStats, SharedWait
+from .._values.stats import KeyStats, PoolStats
 
 
 def stats_of(driver: Driver, with_keys: bool) -> PoolStats:
     driver.is_busy()
     scheduler, limits, now = driver.scheduler, driver.limits, driver.clock.now()
-    holds, breaker, shared = limits.holds, limits.breaker, limits.shared
 
-    def trouble_of(key: TaskKey) -> tuple[float, BreakerState, SharedWait | None]:
-        held_for = 0.0 if holds is None else holds.seconds_left(key, now)
-        return (
-            held_for if shared is None else max(held_for, shared.held_for(key, now)),
-            "closed" if breaker is None else breaker.state_of(key, now),
-            None if shared is None else shared.reason(key),
+    def stats_of_key(key: TaskKey, queued: int, running: int, retrying: int) -> KeyStats:
+        status = scheduler.status(key, now)
+        return KeyStats(
+            key,
+            queued,
+            running,
+            retrying,
+            status.held_for,
+            status.breaker,
+            status.shared_wait,
+            scheduler.waits_for(key, now),
         )
 
     counts: dict[TaskKey, tuple[int, int, int]] = {}
     if with_keys:
-        if driver.loop is _get_running_loop():
-            limits.sweep(now)
         for lane in list(scheduler.lanes.values()):  # another thread may be changing them
             counts[lane.key] = lane.queued, lane.running, lane.retrying
-        for key in [] if holds is None else holds.held_keys(now):
-            counts.setdefault(key, (0, 0, 0))
-        for key in [] if breaker is None else breaker.keys_in_trouble():
-            counts.setdefault(key, (0, 0, 0))
-    held_for, state, shared_wait = trouble_of(None)
+        for gate in scheduler.gates:
+            if driver.loop is _get_running_loop():
+                gate.sweep(now)
+            for key in gate.held_keys(now):
+                counts.setdefault(key, (0, 0, 0))
+    status = scheduler.status(None, now)
     return PoolStats(
         queued=scheduler.queued,
         running=scheduler.running,
@@ -45,10 +48,11 @@ def stats_of(driver: Driver, with_keys: bool) -> PoolStats:
         retried=driver.retried,
         concurrency=scheduler.concurrency,
         per_key_concurrency=limits.per_key,
-        keys=tuple(KeyStats(key, *its, *trouble_of(key)) for key, its in counts.items()),
+        keys=tuple(stats_of_key(key, *its) for key, its in counts.items()),
         paused=scheduler.is_paused,
         oldest_wait=scheduler.oldest_wait(now),
-        held_for=held_for,
-        breaker=state,
-        shared_wait=shared_wait,
+        held_for=status.held_for,
+        breaker=status.breaker,
+        shared_wait=status.shared_wait,
+        waiting_for=scheduler.waits_for(None, now),
     )

@@ -8,12 +8,12 @@ from functools import partial, wraps
 from typing import Any
 
 from .._driver.driver import Driver
-from .._jobs.job import Labels, Terms
+from .._jobs.job import Job, Labels, Terms
 from .._values import checks
 from .._values.callables import WithKeywords, asks_for, is_async, name_of
 from .._values.checks import TaskKey
 from .._values.errors import PoolValidationError
-from .callers import CallerTasks, call_in_place
+from .callers import CallerTasks, WrappedGroups, call_in_place, is_awaited_by_attempt
 from .generators import wrap_generator
 from .options import UNLABELLED, Given, check_labels
 from .tasks import Runs
@@ -106,12 +106,15 @@ def wrap(driver: Driver, terms: Terms, options: Given, fn: Any) -> Any:
 
 
 def _in_place(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., Any]:
-    group, borrowers = CallerTasks(driver, terms), CallerTasks(driver, terms, slots=0)
+    groups = WrappedGroups(partial(CallerTasks, driver), terms)
+
+    def is_whole_task(lender: Job) -> bool:
+        return is_awaited_by_attempt(2)  # above this are `call_in_place` and the wrapper
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         fn, wants_ctx = wrapped.bound(args, kwargs)
         labels = wrapped.labels(args, kwargs)
-        return await call_in_place(group, borrowers, fn, args, wants_ctx, labels)
+        return await call_in_place(groups, fn, args, wants_ctx, labels, is_whole_task)
 
     return wrapper
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from heapq import heappop, heappush
-from itertools import count
-from math import inf
+from math import inf, nextafter
 from typing import Any
 
 from .._values.errors import PoolValidationError
 from .._values.rate import Rate, Rates, check_rates
+from .expiries import Expiries
 from .meter import Cost, Meter
 
 
 class Budget:
-    __slots__ = ("counts_units", "meters", "setting")
+    __slots__ = ("counts_units", "is_for_key", "meters", "setting")
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_for_key: bool) -> None:
+        self.is_for_key = is_for_key
         self.meters: tuple[Meter, ...] = ()
         self.counts_units = False
         self.setting: object = None  # the option that a key's rates came from
@@ -33,7 +33,7 @@ class Budget:
             elif alike:
                 meters.append(max(alike, key=lambda meter: meter.rate.per).copy_for(rate))
             else:
-                meters.append(Meter(rate))
+                meters.append(Meter(rate, self.is_for_key))
         self.meters = tuple(meters)
         self.counts_units = any(rate.unit is not None for rate in rates)
 
@@ -72,8 +72,7 @@ class KeyBudgets:
         self.setting: tuple[Rate, ...] | Callable[[Any], Rates] = ()
         self.is_in_use = False  # there has been a setting
         self.by_key: dict[Hashable, Budget] = {}
-        self._expiries: list[tuple[float, int, Hashable]] = []
-        self._serial = count().__next__  # keys need not be comparable
+        self._expiries: Expiries[Hashable] = Expiries()
 
     def set_rates(self, setting: tuple[Rate, ...] | Callable[[Any], Rates]) -> None:
         self.setting = setting
@@ -86,7 +85,7 @@ class KeyBudgets:
         self.sweep(now)
         if key is None or not (self.setting or key in self.by_key):
             return None
-        budget = self.by_key.get(key) or Budget()
+        budget = self.by_key.get(key) or Budget(is_for_key=True)
         setting = self.setting
         if budget.setting is not setting:
             if callable(setting):
@@ -100,21 +99,21 @@ class KeyBudgets:
         """The key's budget, which is `budget` if it has none."""
         if key not in self.by_key:
             self.by_key[key] = budget
-            heappush(self._expiries, (now, self._serial(), key))
+            self._expiries.add(key, now)
         return self.by_key[key]
 
     def sweep(self, now: float) -> None:
         """Forget keys that no longer matter. It is called on use, so an idle pool has no timer."""
-        expiries = self._expiries
-        while expiries and expiries[0][0] < now:
-            key = heappop(expiries)[2]
+        if self._expiries.first >= now:
+            return
+        for key in self._expiries.pop_until(nextafter(now, -inf)):
             budget = self.by_key[key]
             until = budget.matters_until
             if until == inf:
                 # It has a start reserved, which will matter for a whole window.
                 until = now + min(meter.rate.per for meter in budget.meters)
             if until > now:
-                heappush(expiries, (until, self._serial(), key))
+                self._expiries.add(key, until)
             else:
                 del self.by_key[key]
                 if not self.by_key:

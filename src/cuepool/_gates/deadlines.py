@@ -9,7 +9,8 @@ from typing import Protocol
 
 from .._jobs.job import Job
 from .._values.errors import PoolDeadlineError, chained
-from .gate import EPSILON, Gate, Wait
+from .._values.stats import WaitReason
+from .gate import EPSILON, Gate, GateHost, Wait
 
 _RECENT = 200  # attempts, by which to judge how long the next will take
 _FEWEST = 10
@@ -44,9 +45,9 @@ class _Lengths:
 
 
 class DeadlineGate(Gate):
-    def __init__(self, timers: Callable[[], Timers], has_rival: Callable[[Job], bool]) -> None:
+    def __init__(self, host: GateHost, timers: Callable[[], Timers]) -> None:
+        self._host = host
         self._timers = timers
-        self._has_rival = has_rival
         self._last_errors: dict[Job, BaseException] = {}
         self._lengths: dict[int, _Lengths] = {}
 
@@ -62,8 +63,14 @@ class DeadlineGate(Gate):
         seconds = job.group.deadline
         return inf if seconds is None else self._timers().running_for(seconds).get(job, inf)
 
-    def error(self, job: Job, detail: str = "passed") -> PoolDeadlineError:
+    def error(self, job: Job) -> PoolDeadlineError:
+        """For a job whose deadline has passed."""
+        reason = None if job.running is not None else self._host.waiting_for(job)
+        return self._error(job, "passed" if reason is None else "passed while it waited", reason)
+
+    def _error(self, job: Job, detail: str, reason: WaitReason | None) -> PoolDeadlineError:
         seconds = job.group.deadline
+        detail += "" if reason is None else f" (waiting_for={reason!r})"
         assert seconds is not None
         error = PoolDeadlineError(
             f"the deadline of {seconds:g} s for {job.describe()} {detail}",
@@ -72,13 +79,12 @@ class DeadlineGate(Gate):
             task_id=job.id,
             key=job.key,
         )
+        error.waiting_for = reason
         return chained(error, self._last_errors.get(job))
 
-    def refusal(self, job: Job, start: float) -> PoolDeadlineError | None:
-        """The error for a job that cannot start before `start`, if that is too late."""
-        if start < self.due(job) - EPSILON:
-            return None
-        return self.error(job, "comes before its next start")
+    def check_wait(self, job: Job, wait: Wait) -> None:
+        if wait.not_before >= self.due(job) - EPSILON:
+            raise self._error(job, "comes before its next start", wait.reason)
 
     def check(self, job: Job, now: float) -> None:
         # An item's deadline starts with its first attempt, since it was read at no set time.
@@ -87,10 +93,10 @@ class DeadlineGate(Gate):
 
     def ask(self, job: Job, now: float) -> Wait | None:
         deadline = job.group.deadline
-        if deadline is not None and job.group.is_interruptible and self._has_rival(job):
+        if deadline is not None and job.group.is_interruptible and self._host.has_rival(job):
             needed = min(self._lengths_for(deadline, now).needed, _MOST_NEEDED * deadline)
             if self.due(job) - now < needed - EPSILON:
-                raise self.error(job, "is too near for an attempt to end in time")
+                raise self._error(job, "is too near for an attempt to end in time", "slots")
         return None
 
     def began(self, job: Job, now: float) -> None:

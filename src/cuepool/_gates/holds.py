@@ -6,18 +6,21 @@ that get through. Under `Adaptive` it stops nothing while the controller takes i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from heapq import heappop, heappush
-from itertools import count
+import logging
+from collections.abc import Hashable
 from math import inf
 
-from .._jobs.events import Setback
+from .._jobs.events import AttemptFailure
 from .._jobs.job import Job
 from .._values.overload import Overloaded
-from .gate import EPSILON, Gate, Wait
+from .expiries import Expiries
+from .gate import EPSILON, NO_STATUS, Gate, GateHost, Status, Wait
+
+logger = logging.getLogger("cuepool")
 
 MOST_REMEMBERED_KEYS = 1024
 _DEFAULT_HOLD = 1.0
+_WORTH_LOGGING = 5.0  # seconds
 # Strays are drawn from a token bucket. Each success adds this much,
 _STRAYS_PER_SUCCESS = 0.25
 # up to this many and that share of the slots, whose refusals may all come back together.
@@ -30,25 +33,29 @@ def held_key(job: Job, overload: Overloaded) -> Hashable:
 
 
 class HoldGate(Gate):
-    def __init__(self, max_hold: float, count_slots: Callable[[], int], unrefused: int) -> None:
+    def __init__(self, host: GateHost, max_hold: float, unrefused: int) -> None:
         """`unrefused` counts the calls so far, since this gate is made at the first refusal."""
         self.pool_adapts = self.keys_adapt = False
         self._max_hold = max_hold
-        self._count_slots = count_slots
+        self._host = host
         self._strays = unrefused * _STRAYS_PER_SUCCESS
         self._latency = _DEFAULT_HOLD / 10  # of the latest success
         self._refusals: dict[Hashable, int] = {}  # of each key, since its last success
         self._pool = -inf
         self._keys: dict[Hashable, float] = {}
-        self._expiries: list[tuple[float, int, Hashable]] = []
-        self._serial = count().__next__  # keys need not be comparable
+        self._expiries: Expiries[Hashable] = Expiries()
 
     def ask(self, job: Job, now: float) -> Wait | None:
         if self._keys:
             self.sweep(now)
-            if job.key in self._keys:
-                return Wait(self._keys[job.key], "key")
-        return Wait(self._pool, "pool") if self._pool > now + EPSILON else None
+            if (until := self._keys.get(job.key)) is not None:
+                return Wait("hold", "key", until, not_before=until)
+        until = self._pool
+        return Wait("hold", "pool", until, not_before=until) if until > now + EPSILON else None
+
+    def status(self, key: Hashable, now: float) -> Status:
+        seconds = self.seconds_left(key, now)
+        return Status("hold", held_for=seconds) if seconds > EPSILON else NO_STATUS
 
     def succeeded(self, job: Job, now: float) -> None:
         self._strays += _STRAYS_PER_SUCCESS
@@ -56,38 +63,37 @@ class HoldGate(Gate):
         if self._refusals:
             self._refusals.pop(job.key, None)
 
-    def failed(self, job: Job, setback: Setback, now: float) -> None:
-        overload = setback.overload
+    def failed(self, job: Job, failure: AttemptFailure, now: float) -> None:
+        overload = failure.overload
         if overload is None:
             return
         key = held_key(job, overload)
         if key is not None:
             self._count_refusal(key)
         if overload.retry_after is not None:
-            self.hold(key, now + overload.retry_after)
-            setback.rest = max(setback.rest, overload.retry_after)
+            self._hold(key, overload.retry_after, now)
         elif not (self.pool_adapts or (self.keys_adapt and key is not None)):
-            self.back_off(job, setback, now)
+            self.back_off(job, failure, now)
 
-    def back_off(self, job: Job, setback: Setback, now: float, longest: float = inf) -> None:
+    def back_off(self, job: Job, failure: AttemptFailure, now: float, longest: float = inf) -> None:
         """Answer a refusal that names no wait, and that no controller answers."""
-        assert setback.overload is not None
-        key, seconds = held_key(job, setback.overload), min(_DEFAULT_HOLD, self._max_hold, longest)
+        assert failure.overload is not None
+        key, seconds = held_key(job, failure.overload), min(_DEFAULT_HOLD, self._max_hold, longest)
         if not self._is_stray(key):
-            self.hold(key, now + seconds)
-        elif job.group.retry and job.attempt + 1 < job.group.retry.attempts:
+            self._hold(key, seconds, now)
+        elif job.group.retry and job.charged_attempts + 1 < job.group.retry.attempts:
             # Its last attempt waits the whole second, in case this was no stray after all.
             seconds = min(seconds, self._latency * job.attempt)
-        setback.rest = max(setback.rest, seconds)
+        failure.delay_retry(seconds)
 
-    def impose(self, job: Job, setback: Setback, rest: float, now: float) -> None:
+    def impose(self, job: Job, failure: AttemptFailure, rest: float, now: float) -> None:
         """Rest a refused job, and its key too unless the service or a controller sees to that."""
-        overload, rest = setback.overload, min(rest, self._max_hold)
+        overload, rest = failure.overload, min(rest, self._max_hold)
         assert overload is not None
-        setback.rest = max(setback.rest, rest)
+        failure.delay_retry(rest)
         key = held_key(job, overload)
         if key is not None and overload.retry_after is None and not self.keys_adapt:
-            self.hold(key, now + rest)
+            self._hold(key, rest, now)
 
     def refusals_of(self, key: Hashable) -> int:
         """Since its last success."""
@@ -102,23 +108,30 @@ class HoldGate(Gate):
     def _is_stray(self, key: Hashable) -> bool:
         if self.refusals_of(key) >= _STRAYS_IN_A_ROW:
             return False
-        strays = min(self._strays, _STRAYS_IN_A_ROW + _STRAYS_PER_SUCCESS * self._count_slots())
+        strays = min(self._strays, _STRAYS_IN_A_ROW + _STRAYS_PER_SUCCESS * self._host.concurrency)
         self._strays = max(strays - 1, 0)
         return strays >= 1
 
-    def rest(self) -> None:
-        """The pool is idle."""
+    def idle(self) -> None:
         self._refusals.clear()
 
-    def hold(self, key: Hashable, until: float) -> None:
+    def _hold(self, key: Hashable, seconds: float, now: float) -> None:
         """Hold back a key, or with None the pool. A hold is never shortened."""
+        added = seconds - self.seconds_left(key, now)
+        if added <= 0:
+            return
         if key is None:
-            self._pool = max(self._pool, until)
-        elif until > self._keys.get(key, -inf):
-            self._keys[key] = until
-            heappush(self._expiries, (until, self._serial(), key))
+            self._pool = now + seconds
+        else:
+            self._keys[key] = now + seconds
+            self._expiries.add(key, now + seconds)
+        if added >= _WORTH_LOGGING:
+            whom = self._host.title if key is None else f"a key of {self._host.title}"
+            logger.warning("the service is overloaded, so %s waits for %.0f s", whom, seconds)
+        for tell in self._host.events.held:
+            tell(key, added, now)
 
-    def lift(self, key: Hashable) -> None:
+    def reset(self, key: Hashable, now: float) -> None:
         if key is None:
             self._pool = -inf
             self._keys.clear()
@@ -132,10 +145,9 @@ class HoldGate(Gate):
 
     def sweep(self, now: float) -> None:
         """Forget holds that are over. It is called on use, so an idle pool has no timer."""
-        expiries = self._expiries
-        while expiries and expiries[0][0] <= now + EPSILON:
-            until, _, key = heappop(expiries)
-            if self._keys.get(key) == until:
-                del self._keys[key]
-        if not expiries:
-            self._keys.clear()  # gives back the table
+        if self._expiries.first <= now + EPSILON:
+            for key in self._expiries.pop_until(now + EPSILON):
+                if self._keys.get(key, inf) <= now + EPSILON:
+                    del self._keys[key]
+            if not self._keys:
+                self._keys.clear()  # gives back the table

@@ -30,6 +30,7 @@ class Meter(Listener):
         "_expired",
         "_forget_at",
         "_interval",
+        "_is_for_key",
         "_limit",
         "_reserved",
         "_resumed",
@@ -39,8 +40,9 @@ class Meter(Listener):
         "rate",
     )
 
-    def __init__(self, rate: Rate) -> None:
+    def __init__(self, rate: Rate, is_for_key: bool) -> None:
         self.rate = rate
+        self._is_for_key = is_for_key
         self._limit, self._interval = float(rate.limit), rate.per / rate.limit
         self._due = -inf  # the next start on the even schedule
         self._resumed = -inf  # where that schedule last skipped idle time to
@@ -84,8 +86,13 @@ class Meter(Listener):
             at = max(at, now + rate.per)
         return at
 
+    def is_prepaid(self, job: Job) -> bool:
+        return job.is_prepaid(by_key=self._is_for_key)
+
     def admitted(self, job: Job, now: float) -> None:
         """Reserve the start."""
+        if job.labels.stands_for and self.is_prepaid(job):
+            return
         cost = job.labels.cost
         amount = self.amount_of(cost) if cost else 1.0
         if now - self._due > CATCH_UP:
@@ -105,6 +112,8 @@ class Meter(Listener):
         self._due -= used * self._interval
 
     def withdrawn(self, job: Job, now: float) -> None:
+        if self.is_prepaid(job):
+            return
         # A meter that is newer than the reservation knows nothing of it.
         amount = min(self.amount_of(job.labels.cost), self._reserved)
         self._reserved -= amount
@@ -113,6 +122,8 @@ class Meter(Listener):
     def began(self, job: Job, now: float) -> None:
         """Turn the reservation into history."""
         amount, labels = 1.0, job.labels
+        if labels.stands_for and self.is_prepaid(job):
+            return
         if labels.cost:
             amount = self.amount_of(labels.cost)
             labels.bill.entries[self] = self._dropped + len(self._times)
@@ -152,7 +163,7 @@ class Meter(Listener):
             self._due = since + (self._due - since) * self._interval / before
 
     def copy_for(self, rate: Rate) -> Meter:
-        twin = Meter(self.rate)
+        twin = Meter(self.rate, self._is_for_key)
         twin._due, twin._reserved, twin._spent = self._due, self._reserved, self._spent
         twin._resumed = self._resumed
         twin._times, twin._amounts = self._times[self._expired :], self._amounts[self._expired :]

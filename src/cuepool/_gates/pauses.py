@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from math import inf
 
 from .._jobs.job import Job
-from .gate import Gate, Wait
+from .gate import NO_STATUS, Gate, Status, Wait
 
 
 class PauseGate(Gate):
@@ -14,4 +13,7 @@ class PauseGate(Gate):
         self.keys: set[Hashable] = set()
 
     def ask(self, job: Job, now: float) -> Wait | None:
-        return Wait(inf, "key") if job.key in self.keys and job.group.slots else None
+        return Wait("pause", "key") if job.key in self.keys and job.group.slots else None
+
+    def status(self, key: Hashable, now: float) -> Status:
+        return Status("pause") if key in self.keys else NO_STATUS

@@ -31,7 +31,7 @@ class RateGate(Gate):
     """Says when a job may start. It is the `counters` that hear of the starts."""
 
     def __init__(self) -> None:
-        self.pool = Budget()
+        self.pool = Budget(is_for_key=False)
         self.keys = KeyBudgets()
         self._pool_only = (self.pool,)
         self._has_counted_units = False  # so jobs with a cost may be waiting
@@ -63,14 +63,21 @@ class RateGate(Gate):
                 budget.check_cost(cost)  # the rates may have changed since the job was submitted
             for meter in budget.meters:
                 if meter.opens_at(meter.amount_of(cost) if cost else 1.0, now) > now + EPSILON:
-                    return Wait(budget.promise(cost, now), "pool" if budget is self.pool else "key")
+                    if meter.is_prepaid(job):
+                        break
+                    at = budget.promise(cost, now)
+                    return Wait("rate", "pool" if budget is self.pool else "key", at, at)
         return None
 
-    def bill_of(self, job: Job) -> Bill:
-        return job.labels.bill or Bill(self.known_budgets(job), {})
+    def sweep(self, now: float) -> None:
+        self.keys.sweep(now)
 
-    def correct(self, bill: Bill, key: object, cost: Cost, now: float) -> None:
-        """Replace the estimate on a bill with what was really used."""
+    def bill_of(self, job: Job) -> Bill:
+        payer = job.labels.stands_for if job.lane is None and job.attempt == 1 else None
+        return (payer or job).labels.bill or Bill(self.known_budgets(job), {})
+
+    def correct(self, bill: object, key: object, cost: Cost, now: float) -> None:
+        assert isinstance(bill, Bill)
         if len(bill.budgets) > 1:
             # A long attempt may outlast its key's budget.
             bill.budgets = self.keys.keep(key, bill.budgets[0], now), self.pool

@@ -2,34 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from .._values.overload import Overloaded
+from .._values.stats import BreakerState
 from .job import Job
 
+if TYPE_CHECKING:
+    from .._values.http import Diagnosis
 
-class Setback:
-    """An attempt that did not succeed. A listener may raise `rest`, the least time to its retry."""
 
-    __slots__ = (
-        "error",
-        "is_as_before",
-        "is_hopeless",
-        "is_spent",
-        "is_turned_down",
-        "overload",
-        "rest",
-    )
+class AttemptFailure:
+    """An attempt that did not succeed, and what the pool and its gates have made of that."""
+
+    named_wait: float | None = None  # what the service asked for, as by `Retry-After`
+    waits_too_long = False  # that was beyond `max_hold`, so it ends the task
+    is_unsafe_to_repeat = False  # the service may have acted on the call
+    used_up_retries = False  # those of a wrapped function, so its caller makes none
+    repeats_journaled_error = False  # the item failed in the same way in an earlier run
+    is_declined = False  # by `retry_if`, which is known only in `judged`
+
+    # Set by gates as they hear `failed`.
+    min_delay = 0.0  # before its retry
+    may_be_limit_of: tuple[Hashable, ...] = ()  # keys, or None, that `Adaptive` will slow down
+    is_weighed = False  # the gate for outages has taken it in
+    is_excused = False  # by an outage, so that a wrapped function's caller may retry it after all
+    probe_gap: float | None = None  # before the first probe, should this be an outage
 
     def __init__(self, error: BaseException, overload: Overloaded | None = None) -> None:
         self.error = error
         self.overload = overload
-        self.rest = 0.0
-        self.is_hopeless = False  # the service asks for a wait beyond `max_hold`
-        self.is_spent = False  # it has used up the retries of a wrapped function
-        self.is_as_before = False  # the item failed in the same way in an earlier run
-        self.is_turned_down = False  # by `retry_if`, which is known only in `judged`
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        from .._values.http import diagnose
+
+        return diagnose(self.error)
+
+    def delay_retry(self, seconds: float) -> None:
+        self.min_delay = max(self.min_delay, seconds)
 
 
 class Listener:
@@ -64,10 +77,10 @@ class Listener:
     def succeeded(self, job: Job, now: float) -> None:
         """The attempt returned in time."""
 
-    def failed(self, job: Job, setback: Setback, now: float) -> None:
+    def failed(self, job: Job, failure: AttemptFailure, now: float) -> None:
         """The attempt raised or timed out. Comes before `ended` if its code runs on."""
 
-    def judged(self, job: Job, setback: Setback, now: float) -> None:
+    def judged(self, job: Job, failure: AttemptFailure, now: float) -> None:
         """The attempt failed and the retry policy has had its say, or the attempt was cancelled."""
 
     def retrying(self, job: Job, error: BaseException, delay: float, now: float) -> None:
@@ -75,6 +88,14 @@ class Listener:
 
     def settled(self, job: Job, now: float) -> None:
         """The job has its outcome. This comes once for every job."""
+
+    def held(self, key: Hashable, seconds: float, now: float) -> None:
+        """An overload has begun to hold back a key, or with None the pool."""
+
+    def breaker_changed(
+        self, key: Hashable, state: BreakerState, error: BaseException | None, now: float
+    ) -> None:
+        """The breaker of a key, or with None of the pool, has this new state."""
 
     def stepped(self, now: float) -> None:
         """A step is over, so the counts are steady."""
@@ -103,4 +124,6 @@ class Events:
         self.judged = methods("judged")
         self.retrying = methods("retrying")
         self.settled = methods("settled")
+        self.held = methods("held")
+        self.breaker_changed = methods("breaker_changed")
         self.stepped = methods("stepped")

@@ -17,6 +17,7 @@ from .._values.context import TaskContext
 from .._values.errors import PoolTimeoutError
 from .._values.retry import Retry
 from .._values.signal import AbortSignal
+from .._values.stats import WaitReason
 
 # A job's states. `_scheduler/scheduler.py` has the table of their transitions.
 NEW: Final = 0  # not yet submitted
@@ -44,7 +45,7 @@ next_serial = itertools.count(1).__next__
 class Labels:
     """What few jobs have, kept apart so that the others need not make room for it."""
 
-    __slots__ = ("bill", "borrows_key", "cost", "failed_before", "id", "priority")
+    __slots__ = ("bill", "borrows_key", "cost", "failed_before", "id", "priority", "stands_for")
 
     def __init__(
         self, priority: int = 0, cost: dict[str, float] | None = None, id: str | None = None
@@ -55,15 +56,27 @@ class Labels:
         # The type's name and HTTP status of the error that it had in an earlier run.
         self.failed_before: tuple[str, int | None] | None = None
         self.borrows_key = False  # the job that awaits it holds that key already
+        self.stands_for: Job | None = None  # a job that does nothing but await this one
         self.bill: Any = None  # what the rates have charged its latest attempt, if it has a cost
 
-    def with_borrowed_key(self) -> Labels:
+    def for_borrower(self, borrows_key: bool, stands_for: Job | None) -> Labels:
         twin = Labels(self.priority, self.cost, self.id)
-        twin.borrows_key = True
+        twin.borrows_key, twin.stands_for = borrows_key, stands_for
         return twin
 
 
 NO_LABELS: Final = Labels()  # shared, so never changed
+
+
+class History:
+    """What outages have shown of a job. Only one that has failed or gone as a probe has this."""
+
+    __slots__ = ("free_attempts", "is_in_bad_run", "is_suspect")
+
+    def __init__(self) -> None:
+        self.free_attempts: set[int] = set()  # those that the retry policy does not count
+        self.is_suspect = False  # it has failed while others succeeded
+        self.is_in_bad_run = False  # so have its neighbours in the input
 
 
 class Job:
@@ -78,6 +91,7 @@ class Job:
         "ended",
         "fn",
         "group",
+        "history",
         "index",
         "key",
         "labels",
@@ -126,6 +140,7 @@ class Job:
         self.attempts_made = 0  # `attempt` also counts one that is still to start
         self.running: RunningAttempt | None = None  # from its first step to its verdict
         self.outcome: int = UNDECIDED
+        self.history: History | None = None
         self.value: Any = None  # the result, the error or the reason
 
         # The latest attempt's times, kept only while something listens.
@@ -142,13 +157,33 @@ class Job:
     def waited(self) -> float:
         return 0.0 if self.began is None else max(self.began - self.since, 0.0)
 
+    @property
+    def charged_attempts(self) -> int:
+        """The number of the current attempt, as the retry policy counts."""
+        return (
+            self.attempt
+            if self.history is None
+            else max(self.attempt - len(self.history.free_attempts), 1)
+        )
+
+    def is_prepaid(self, *, by_key: bool) -> bool:
+        """Whether the job that it stands for has spent the pool's rates for it, or its key's."""
+        labels = self.labels
+        is_first = labels.stands_for is not None and self.attempt == 1
+        return is_first and (labels.borrows_key or not by_key)
+
+    def need_history(self) -> History:
+        if self.history is None:
+            self.history = History()
+        return self.history
+
     def duration(self, now: float) -> float:
         if self.began is None:
             return 0.0
         return (now if self.ended is None else self.ended) - self.began
 
     def describe(self) -> str:
-        return self.group.work.describe(self)
+        return self.group.work.describe(self) + self.group.in_pool
 
 
 def rank(job: Job) -> tuple[int, int]:
@@ -254,6 +289,15 @@ class Group:
         self.may_turn_away = False  # ask `turns_away` before a job's first step
 
     @property
+    def in_pool(self) -> str:
+        """What follows a job's name in a message, if its pool has a name."""
+        return ""
+
+    @property
+    def has_unread_input(self) -> bool:
+        return False
+
+    @property
     def running(self) -> int:
         return len(self.live) - self.queued - self.retrying + self.overdue
 
@@ -261,7 +305,7 @@ class Group:
         """Whether a failure of the current attempt could be anything but final."""
         if self.work.on_fail is not None:
             return True
-        return self.retry is not None and job.attempt < self.retry.attempts
+        return self.retry is not None and job.charged_attempts < self.retry.attempts
 
     def may_start(self, job: Job | None) -> bool:
         """Whether `job` may take a slot; with None, whether any of this group's may."""
@@ -303,7 +347,6 @@ class Lane:
     __slots__ = (
         "due",
         "first",
-        "is_probing",
         "is_shared",
         "key",
         "last",
@@ -312,6 +355,7 @@ class Lane:
         "queued",
         "retrying",
         "running",
+        "waits_for",
         "wakes_at",
     )
 
@@ -323,8 +367,8 @@ class Lane:
         self.last: Job | None = None
         self.due: list[Job] | None = None  # retries whose delay is over: borrowers, then by rank
         self.offered: Job | None = None  # the one of its jobs that is in line for a slot
-        self.is_probing = False  # an outage is on, so the job that has failed least goes first
         self.is_shared = False  # the queued jobs are of more than one group
+        self.waits_for: WaitReason | None = None  # the last gate that held the key back
         self.wakes_at = inf  # when a gate that holds the key back is to be asked again
 
     def link(self, job: Job) -> None:
@@ -362,9 +406,13 @@ class Lane:
             return first
         if not self.due[0].group.slots:
             return self.due[0]
-        if first is not None and (self.is_probing or not first.group.slots):
-            return first
-        return min(self.due, key=lambda job: job.attempt) if self.is_probing else self.due[0]
+        return first if first is not None and not first.group.slots else self.due[0]
+
+    def startable(self) -> list[Job]:
+        """All the jobs that could go in its place, as far as the key's limit and order go."""
+        due = self.due if self.due and self.running < self.limit else []
+        has_place = self.running + self.retrying < self.limit
+        return [*due, self.first] if has_place and self.first is not None else due
 
     def waiting(self) -> list[Job]:
         jobs, job = list(self.due or ()), self.first

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heappush
+from itertools import chain
+from operator import itemgetter
 from typing import Protocol
 
 from .._jobs.job import Job, rank
@@ -42,8 +44,7 @@ class OldestFirst:
         return len(self._in_order) + len(self._out_of_order)
 
     def __iter__(self) -> Iterator[Job]:
-        yield from self._in_order
-        yield from (job for _, job in self._out_of_order)
+        return chain(self._in_order, map(itemgetter(1), self._out_of_order))
 
     def push(self, job: Job) -> None:
         in_order = self._in_order

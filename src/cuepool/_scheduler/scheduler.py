@@ -16,13 +16,13 @@ from __future__ import annotations
 
 from bisect import insort
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
-from heapq import heappop, heappush
-from itertools import chain, count, islice
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import chain, islice
 from math import inf
 from typing import Final
 
-from .._gates.gate import EPSILON, Gate, Wait
+from .._gates.expiries import Expiries
+from .._gates.gate import EPSILON, NO_STATUS, Gate, Status, Wait
 from .._jobs.job import (
     BACKOFF,
     CANCELLED,
@@ -37,6 +37,7 @@ from .._jobs.job import (
     Lane,
     rank,
 )
+from .._values.stats import WaitReason
 from .order import OldestFirst, Order
 
 TRANSITIONS: Final[dict[int, set[int]]] = {
@@ -47,6 +48,10 @@ TRANSITIONS: Final[dict[int, set[int]]] = {
     DUE: {RUNNING, FAILED, CANCELLED},
     SUCCEEDED: {RUNNING},  # only as the record of another job: see `restart`
 }
+
+# In place of a gate's answer, for a job that it has failed. The line goes on.
+_REFUSED: Final = Wait("slots", "job")
+_MOST_KEYS_ASKED: Final = 64
 
 
 class Scheduler:
@@ -64,19 +69,15 @@ class Scheduler:
         self.ready: deque[Job] = deque()
         self.refused: deque[tuple[Job, Exception]] = deque()
         self.wakes_at = inf
-        self.closed_gate: Gate | None = None  # the one that last stopped the head of the line
-
-        # Given a job, and a gate that holds it until some time: an error, if that is too long.
-        self.too_late: Callable[[Job, Gate, float], Exception | None] | None = None
+        self.head_waits_for: WaitReason | None = None  # the gate that has stopped the line
 
         self._line = order
         self._borrowers: dict[Job, None] = {}  # they need no slot, so they have a line of their own
         self._arrivals: dict[float, int] = {}  # how many queued jobs came at each instant
         self._parked: dict[Group, OldestFirst] = {}  # held back by their own group
-        self._held_lanes: list[tuple[float, int, Lane]] = []  # held back by a gate, until then
+        self._held_lanes: Expiries[Lane] = Expiries()  # held back by a gate, until then
         self._passed_over: list[Job] = []  # within one `dispatch`
         self._stopped_head: Job | None = None  # by a gate, in the latest one
-        self._serial = count().__next__
         self._left_early = 0  # about how many jobs in line have stopped waiting
 
     # Changes of state
@@ -172,7 +173,7 @@ class Scheduler:
             and not ((self.queued or self.retrying) and (self._parked or self._line))
             and (lane is None or (not lane.queued and lane.running + lane.retrying < lane.limit))
             and not job.group.is_limited
-            and (not self.gates or self._passes_gates(job, now))
+            and (not self.gates or self._pass_gates(job, now) is None)
         ):
             self.move(job, RUNNING)
             return True
@@ -189,7 +190,7 @@ class Scheduler:
 
     def dispatch(self, now: float) -> None:
         """Grant free slots to the best jobs that may start."""
-        self._stopped_head = None
+        self._stopped_head = self.head_waits_for = None
         if self._borrowers:
             borrowers, self._borrowers = self._borrowers, {}
             for borrower in borrowers:
@@ -214,12 +215,27 @@ class Scheduler:
             pass  # it no longer belongs there
         elif job.group.is_limited and not job.group.may_start(job):
             self._park(job)
-        elif not self.gates or self._passes_gates(job, now):
+        elif not self.gates or (wait := self._pass_gates(job, now)) is None:
             self.move(job, RUNNING)
-        elif self.closed_gate is not None:
+        elif wait.instead is not None:
+            return self._start_instead(wait.instead, job, now)
+        elif wait.scope == "pool":
             self._line_up(job)
             return False
         return True
+
+    def _start_instead(self, other: Job, job: Job, now: float) -> bool:
+        """A gate would have another job go first. Its entry in line is skipped as it comes up."""
+        self._line_up(job)
+        if self.running + other.group.slots > self.limit:
+            return False
+        lane = other.lane
+        was_in_line = lane is not None and lane.offered is not None
+        wait = self._pass_gates(other, now)
+        if wait is None:
+            self.move(other, RUNNING)
+        # If its key has now been set aside, the gate will choose another.
+        return wait is None or (was_in_line and lane is not None and lane.offered is None)
 
     def restart(self, job: Job, now: float) -> bool:
         """The one fast path: start a feed's next job in the record of one that has succeeded.
@@ -255,58 +271,58 @@ class Scheduler:
         self.ready.append(job)
         return True
 
-    def _passes_gates(self, job: Job, now: float) -> bool:
-        """Admit the job, or else hold it back or fail it as a gate says."""
-        self.closed_gate = None
+    def _pass_gates(self, job: Job, now: float) -> Wait | None:
+        """Admit the job and return None, or else hold it back or fail it as a gate says."""
         try:
-            refusal = self._ask_gates(job, now)
-            if (
-                refusal
-                and self.too_late
-                and (late := self.too_late(job, refusal[0], refusal[1].until))
-            ):
-                raise late
+            wait = self._ask_gates(job, now)
+            if wait is None:
+                return None
+            self.check_wait(job, wait)
         except Exception as error:
             self.move(job, FAILED)
             self.refused.append((job, error))
-            return False
-        if refusal is not None:
-            self._hold_back(job, *refusal)
-        return refusal is None
+            return _REFUSED
+        self._hold_back(job, wait)
+        return wait
 
-    def _ask_gates(self, job: Job, now: float) -> tuple[Gate, Wait] | None:
-        """The first gate that says no. If none does, the job is admitted."""
+    def _ask_gates(self, job: Job, now: float) -> Wait | None:
+        """The answer of the first gate that says no. If none does, the job is admitted."""
         for gate in self.gates:
             wait = gate.ask(job, now)
             if wait is not None:
-                return gate, wait
+                return wait
         for tell in self.on_admit:
             tell(job, now)
         return None
 
-    def _hold_back(self, job: Job, gate: Gate, wait: Wait) -> None:
+    def check_wait(self, job: Job, wait: Wait) -> None:
+        """Raise if a gate knows that the job cannot afford to wait for so long."""
+        if wait.not_before > -inf:
+            for gate in self.gates:
+                gate.check_wait(job, wait)
+
+    def _hold_back(self, job: Job, wait: Wait) -> None:
         self.wakes_at = min(self.wakes_at, wait.until)
-        if wait.scope == "pool":
-            self.closed_gate = gate
-            return
         lane = job.lane
+        if wait.scope == "pool" or lane is None or wait.instead is not None:
+            self.head_waits_for = wait.reason
+        if wait.scope == "pool" or wait.instead is not None:
+            return
         if lane is not None:
-            lane.offered = None
+            lane.offered, lane.waits_for = None, wait.reason
         if wait.scope == "job" or lane is None:
             if job.state != NEW:
                 self._passed_over.append(job)
         elif wait.until < lane.wakes_at:
             lane.wakes_at = wait.until
-            heappush(self._held_lanes, (wait.until, self._serial(), lane))
+            self._held_lanes.add(lane, wait.until)
 
     def wake(self, now: float) -> None:
         """Put back in line the keys that were held until `now`. A `dispatch` should follow."""
-        held = self._held_lanes
-        while held and held[0][0] <= now + EPSILON:
-            lane = heappop(held)[2]
+        for lane in self._held_lanes.pop_until(now + EPSILON):
             lane.wakes_at = inf
             self._offer(lane)
-        self.wakes_at = held[0][0] if held else inf
+        self.wakes_at = self._held_lanes.first
 
     def _park(self, job: Job) -> None:
         if job.lane is not None:
@@ -393,7 +409,7 @@ class Scheduler:
     def rest(self) -> None:
         """With no job left, let go of what still refers to past ones."""
         self.ready.clear()
-        self._stopped_head = None
+        self._stopped_head = self.head_waits_for = None
         if self._line:
             self._sweep_line()
         self._parked.clear()
@@ -426,6 +442,84 @@ class Scheduler:
     def upcoming(self, most: int) -> list[Job]:
         """Some of the jobs in line, roughly those that come next."""
         return [job for job in islice(self._line, most) if job.state <= DUE]
+
+    def startable(self, key: Hashable, skip: int = 0) -> Iterator[Job]:
+        """The waiting jobs of a key, or with None of all, that their key and group would let go.
+
+        For the pool they begin `skip` places along the line, and go round.
+        """
+        if key is None:
+            jobs = self._round_the_line(skip)
+        else:
+            jobs = iter(self.lanes[key].startable() if key in self.lanes else ())
+        has_slot = self.running < self.limit
+        for job in jobs:
+            group = job.group
+            if (has_slot or not group.slots) and (not group.is_limited or group.may_start(job)):
+                yield job
+
+    def _round_the_line(self, skip: int) -> Iterator[Job]:
+        lines = self._line, *self._parked.values()
+        skip %= sum(map(len, lines)) or 1
+        for job in chain(islice(chain(*lines), skip, None), islice(chain(*lines), skip)):
+            if job.state > DUE:
+                continue
+            if job.lane is None:
+                yield job
+            elif job.lane.offered is job or job.group in self._parked:
+                yield from job.lane.startable()
+
+    # Why work waits
+
+    def status(self, key: Hashable, now: float) -> Status:
+        """What all the gates show of one key, or with None of the pool. The first gate wins."""
+        shown = [it for gate in self.gates if (it := gate.status(key, now)) is not NO_STATUS]
+        fields = zip(NO_STATUS, *shown, strict=True)
+        status = Status(
+            *(next((it for it in rest if it != usual), usual) for usual, *rest in fields)
+        )
+        return status._replace(held_for=max((it.held_for for it in shown), default=0.0))
+
+    def waits_for(self, key: Hashable, now: float) -> WaitReason | None:
+        """What holds back the next job of one key, or with None of the pool."""
+        if self.is_paused:
+            return "pause"
+        for scope in (None,) if key is None else (key, None):
+            if reason := self.status(scope, now).waiting_for:
+                return reason
+        if key is not None:
+            lane = self.lanes.get(key)
+            return None if lane is None else self._lane_waits_for(lane)
+        if self._line and (self.queued or self.retrying):
+            return self._line_waits_for()
+        if self._parked:
+            return "buffer"
+        # Another thread may be changing the lanes, so copy some in one go.
+        lanes = list(islice(self.lanes.values(), _MOST_KEYS_ASKED))
+        for lane in lanes:
+            if lane.queued or lane.retrying:
+                return self.waits_for(lane.key, now)
+        return "key" if self.queued else "backoff" if self.retrying else None
+
+    def job_waits_for(self, job: Job, now: float) -> WaitReason | None:
+        if job.state == BACKOFF:
+            return self.status(job.key, now).waiting_for or "backoff"
+        reason = self.waits_for(job.key, now)
+        # Behind a task of its key that is in backoff, it is the key that it waits for.
+        return "key" if reason == "backoff" and job.lane is not None else reason
+
+    def _lane_waits_for(self, lane: Lane) -> WaitReason | None:
+        if not (lane.queued or lane.retrying):
+            return None
+        if lane.offered is not None:
+            return self._line_waits_for()
+        job = lane.next_to_start()
+        if job is None:
+            return "key" if lane.running >= lane.limit else "backoff"
+        return "buffer" if job.group in self._parked else lane.waits_for
+
+    def _line_waits_for(self) -> WaitReason:
+        return (self.running < self.limit and self.head_waits_for) or "slots"
 
     def waiting(self) -> list[Job]:
         """Every job that is QUEUED or DUE, best first."""

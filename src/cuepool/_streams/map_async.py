@@ -140,8 +140,8 @@ class _RecordRules(Rules):
         self._is_handled = scope.handled
         self._owns_driver = settings.pool is None
         # A lease that runs out aborts the signal of an attempt, as a timeout does.
-        self._is_leased = isinstance(settings.pool, Pool) and bool(
-            settings.pool._driver.limits.shared
+        self._is_leased = isinstance(settings.pool, Pool) and any(
+            gate.aborts_signals for gate in settings.pool._driver.scheduler.gates
         )
         self._barred_keys: set[Hashable] = set()
         self._late: set[LateVerdict] = set()

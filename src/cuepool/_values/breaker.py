@@ -10,6 +10,10 @@ from .checks import Duration
 from .retry import ErrorTest, as_predicate
 
 
+class DefaultGiveUp(int):
+    """Tells the default `give_up` from the same number given on purpose."""
+
+
 @dataclass(frozen=True)
 class Breaker:
     """Holds work back through an outage, which is when `failures` tasks in a row have failed.
@@ -22,7 +26,7 @@ class Breaker:
     _: KW_ONLY
     when: ErrorTest | None = None
     stop_on: ErrorTest | None = None
-    give_up: Duration | None = 600
+    give_up: Duration | None = DefaultGiveUp(600)  # noqa: RUF009  # it is immutable
     scope: Literal["both", "key", "pool"] = "both"
 
     def __post_init__(self) -> None:

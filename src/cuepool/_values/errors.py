@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from .outcomes import Settled
+    from .stats import WaitReason
 
 E = TypeVar("E", bound=BaseException)
 
@@ -59,6 +60,8 @@ class MapAsyncTimeoutError(PoolTimeoutError):
 
 class PoolDeadlineError(PoolTimeoutError):
     """A task's deadline has passed, or cannot be met. Its cause is the last attempt's error."""
+
+    waiting_for: WaitReason | None = None
 
 
 class PoolFullError(PoolError):

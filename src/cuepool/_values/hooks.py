@@ -8,6 +8,7 @@ from typing import Any
 
 from .callables import function_of
 from .checks import TaskKey
+from .stats import BreakerState
 
 
 # These are not frozen, since that would cost a tenth of all that a task with a hook does.
@@ -59,6 +60,15 @@ class TaskCancelEvent(_TaskEvent):
     waited: float = 0.0
 
 
+@dataclass(frozen=True, slots=True)
+class BreakerEvent:
+    """A breaker has changed its state."""
+
+    state: BreakerState
+    key: TaskKey
+    error: BaseException | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
     """Plain functions that watch a pool. One that raises is logged and changes nothing."""
@@ -68,6 +78,7 @@ class Hooks:
     on_error: Callable[[TaskErrorEvent], object] | None = None
     on_retry: Callable[[TaskRetryEvent], object] | None = None
     on_cancel: Callable[[TaskCancelEvent], object] | None = None
+    on_breaker: Callable[[BreakerEvent], object] | None = None
 
     def __post_init__(self) -> None:
         for name, hook in vars(self).items():

@@ -90,12 +90,24 @@ class Retry:
         return f"Retry({', '.join(f'{name}={getattr(self, name)!r}' for name in _OPTIONS)})"
 
 
+def total_delay(retry: Retry | None) -> float:
+    """About how long a task waits in all if every attempt fails."""
+    if retry is None:
+        return 0.0
+    attempts = range(1, min(retry.attempts, 1000))
+    return sum(min(_base_delay(retry, attempt), retry._cap) for attempt in attempts)
+
+
+def _base_delay(retry: Retry, attempt: int) -> float:
+    growth = math.ldexp(1, min(attempt - 1, 1000)) if retry.backoff == "exponential" else 1
+    return retry.min_delay * growth
+
+
 def scheduled_delay(retry: Retry, attempt: int) -> float:
     """What the built-in schedule gives after failed attempt number `attempt`."""
     if callable(retry.backoff):
         return retry.min_delay
-    growth = math.ldexp(1, min(attempt - 1, 1000)) if retry.backoff == "exponential" else 1
-    return bounded_delay(retry, retry.min_delay * growth)
+    return bounded_delay(retry, _base_delay(retry, attempt))
 
 
 def bounded_delay(retry: Retry, delay: float) -> float:

@@ -14,6 +14,19 @@ if TYPE_CHECKING:
 BreakerState: TypeAlias = Literal["closed", "open", "given_up"]
 # What work waits for under `shared=`. "store" is its answer, and "outage" its return.
 SharedWait: TypeAlias = Literal["slots", "key", "rate", "hold", "store", "outage"]
+WaitReason: TypeAlias = Literal[
+    "slots",
+    "key",
+    "rate",
+    "hold",
+    "breaker",
+    "outage",
+    "pause",
+    "store",
+    "backoff",
+    "buffer",
+    "adaptive",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +40,7 @@ class KeyStats:
     held_for: float = 0.0
     breaker: BreakerState = "closed"
     shared_wait: SharedWait | None = None
+    waiting_for: WaitReason | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,3 +63,4 @@ class PoolStats:
     held_for: float = 0.0
     breaker: BreakerState = "closed"
     shared_wait: SharedWait | None = None
+    waiting_for: WaitReason | None = None

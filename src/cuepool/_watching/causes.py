@@ -22,18 +22,26 @@ KEY = Cause(
 )
 RATE = Cause(
     "the pool's rate",
-    "Tasks waited for the rate, or for a hold after an overload. Raise rate=, if the service "
-    "allows it.",
+    "Tasks waited for the rate. Raise rate=, if the service allows it.",
 )
 KEY_RATE = Cause(
     "a key's rate",
-    "Tasks waited for their key's rate, or for a hold on their key. Raise per_key_rate=, if the "
-    "service allows it.",
+    "Tasks waited for their key's rate. Raise per_key_rate=, if the service allows it.",
+)
+HOLD = Cause(
+    "overloads",
+    "The service refused calls, so the pool or a key waited. Set a rate= or per_key_rate= just "
+    "under the service's limit, or let Adaptive find it.",
+)
+ADAPTIVE = Cause(
+    "the limit that Adaptive found",
+    "Adaptive spaced starts out, because the service refused them at a higher rate. If you know "
+    "its limit, set it as rate=.",
 )
 OUTAGE = Cause(
     "an outage",
-    "A breaker was open, so tasks waited for the service to come back. No limit of the pool is to "
-    "blame. Lower give_up= in breaker= to fail sooner.",
+    "Calls kept failing, so tasks waited for the service to come back. No limit of the pool is to "
+    "blame. A breaker= with a short give_up= fails them sooner.",
 )
 BACKOFF = Cause(
     "backoff",
@@ -55,6 +63,12 @@ INPUT = Cause(
     "Slots stood idle with no task waiting. Submit more at a time, as map() does, or start the "
     "longest tasks first with priority=. A higher concurrency= will not help.",
 )
+TAIL = Cause(
+    "the last few tasks",
+    "All the input had been read, and slots stood idle while the last tasks ran. Start the longest "
+    "first with priority=, or cut slow calls short with timeout= and retry=. A higher "
+    "concurrency= will not help.",
+)
 BLOCKED = Cause(
     "too little input (a source that blocks)",
     "The event loop was caught up in the input, key= or a hook. Make the source async, or use "
@@ -70,7 +84,7 @@ BUSY_LOOP = Cause(
     "The loop's thread was computing nearly all the time. Move the computing to "
     'executor="process", or do more in each task. A higher concurrency= will not help.',
 )
-PAUSED = Cause("a pause", "The pool was paused. Call resume() sooner.")
+PAUSED = Cause("a pause", "The pool or a key was paused. Call resume() sooner.")
 OTHER_PROCESSES = Cause(
     "other processes",
     "Tasks waited for shared slots or keys that other processes held. Raise concurrency= in all of "

@@ -12,6 +12,14 @@ from tqdm.auto import tqdm  # type: ignore[import-untyped]
 from .._feed.call import Call
 from .text import plain
 
+_WAITS = {"hold": "waiting as the service has asked", "pause": "paused"}
+_SHARED_WAITS = {
+    "slots": "waiting for shared slots",
+    "key": "waiting for a shared key",
+    "hold": "waiting for a shared hold",
+    "outage": "waiting for the shared store",
+}
+
 
 class _Tqdm(tqdm):  # type: ignore[misc]
     monitor_interval = 0  # its thread would outlive the call
@@ -111,9 +119,7 @@ class ProgressBar:
             parts.append(_rate(fresh / elapsed))
             if total is not None and not final:
                 parts.append(f"{tqdm.format_interval((total - done) * elapsed / fresh)} left")
-        if not final and any(_waits_for_outage(feed) for feed in feeds):
-            parts.insert(1, "waiting for an outage to end")
-        elif not final and (wait := next(filter(None, map(_shared_wait, feeds)), None)):
+        if not final and (wait := next(filter(None, map(_long_wait, feeds)), None)):
             parts.insert(1, wait)
         # A narrow terminal cuts the end off, so failures come first.
         parts.append(f"{call.failed + sum(feed.failed for feed in feeds)} failed")
@@ -141,21 +147,17 @@ def _without_replays(feeds: list[Any], done: int) -> tuple[int, float]:
     return replayed, done * (ended - replayed) / ended
 
 
-def _waits_for_outage(feed: Any) -> bool:
-    breaker = feed.driver.limits.breaker
-    if breaker is None or not breaker.open:
-        return False
-    return breaker.holds_back(None) or (not feed.running and bool(feed.live))
-
-
-def _shared_wait(feed: Any) -> str | None:
-    shared = feed.driver.limits.shared
-    if shared is None or feed.running or not feed.live:
+def _long_wait(feed: Any) -> str | None:
+    """What keeps every job of a feed waiting, if that is worth a line on the bar."""
+    if not feed.live:
         return None
-    reason = shared.reason(next(iter(feed.live)).key)
-    if reason in ("slots", "key", "hold"):
-        return f"waiting for {'shared slots' if reason == 'slots' else f'a shared {reason}'}"
-    return "waiting for the shared store" if reason == "outage" else None
+    scheduler, now = feed.driver.scheduler, feed.driver.clock.now()
+    # Probes run during an outage, so for the pool it does not matter whether anything does.
+    key = None if feed.running else next(iter(feed.live)).key
+    shared_wait, reason = scheduler.status(key, now).shared_wait, scheduler.waits_for(key, now)
+    if reason in ("breaker", "outage"):
+        return "waiting for an outage to end"
+    return None if feed.running else _SHARED_WAITS.get(shared_wait) or _WAITS.get(reason)
 
 
 def _rate(per_second: float) -> str:

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from .._driver.driver import Driver
 from .._jobs.events import Listener
 from .._jobs.job import Job
-from .blame import Blame
+from .bottlenecks import Bottlenecks
 from .outcome import RETRIED, UNFINISHED, error_type, outcome_of
 from .record import Attempt, Record, Track
 from .text import label_of
@@ -52,7 +52,7 @@ class Recorder(Listener):
     """Follows one pool, from its first task on."""
 
     _track: Track
-    _blame: Blame
+    _bottlenecks: Bottlenecks
 
     def __init__(self, recording: Recording, driver: Driver) -> None:
         self._recording = recording
@@ -76,7 +76,7 @@ class Recorder(Listener):
             if self._in_step:
                 self._track.blocked += seconds
             self._in_step = self._has_work = True
-            self._blame.arrives(job)
+            self._bottlenecks.arrives(job)
 
     def began(self, job: Job, now: float) -> None:
         id = label_of(job.id)
@@ -87,7 +87,7 @@ class Recorder(Listener):
             self._slots[job] = slot = track.take_slot()
             start = (track.number, slot, id, key, job.attempt, job.waited, self._now)
             self._starts[job] = start, 1 if job.lane is None else job.lane.limit
-            self._blame.starts(job)
+            self._bottlenecks.starts(job)
             self._look()
 
     def ended(self, job: Job, now: float) -> None:
@@ -97,7 +97,7 @@ class Recorder(Listener):
     def retrying(self, job: Job, error: BaseException, delay: float, now: float) -> None:
         with self._lock:
             self._conclude(job, now, RETRIED, error_type(error))
-            self._blame.waits_again(job)
+            self._bottlenecks.waits_again(job)
 
     def settled(self, job: Job, now: float) -> None:
         with self._lock:
@@ -128,7 +128,7 @@ class Recorder(Listener):
         self._now = self._levels_since = max(now - self._origin, 0.0)
         self._load_mark = (self._now, time.thread_time())
         self._track = recording.next_track()
-        self._blame = Blame(self._driver, self._track.held)
+        self._bottlenecks = Bottlenecks(self._driver, self._track.held)
         recording.recorders.add(self)
 
     def _advance(self, loop_time: float) -> float:
@@ -140,7 +140,7 @@ class Recorder(Listener):
                 self._origin = loop_time - then  # another loop's clock can be behind
             return 0.0
         self._now = now
-        self._blame.charge(now - then)
+        self._bottlenecks.charge(now - then)
         return now - then
 
     def _look(self) -> None:
@@ -151,7 +151,7 @@ class Recorder(Listener):
         if levels != self._levels or not self._has_work:
             self._book_levels()
             self._levels = levels
-        self._blame.look(len(self._slots))
+        self._bottlenecks.look(len(self._slots))
 
     def _measure_load(self) -> None:
         (since, before), used = self._load_mark, time.thread_time()
@@ -169,7 +169,7 @@ class Recorder(Listener):
     def _conclude(self, job: Job, now: float, outcome: str, error: str | None) -> None:
         track = self._track
         self._advance(now)
-        self._blame.leaves(job)
+        self._bottlenecks.leaves(job)
         track.outcomes[outcome] += 1
         if error is not None:
             track.errors.add(error, 1)

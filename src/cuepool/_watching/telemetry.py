@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from opentelemetry import context, metrics, trace
 
 from .._driver.driver import Driver
 from .._driver.hooks import Watcher
-from .._jobs.events import Listener
+from .._jobs.events import AttemptFailure, Listener
 from .._jobs.job import FAILED, Job
 from .._values import checks
 from .._values.callables import name_of
@@ -34,11 +35,10 @@ class Telemetry(Watcher):
         if not isinstance(meter_provider, metrics.MeterProvider | None):
             raise checks.wrong_type("meter_provider", "a MeterProvider", meter_provider)
         self.shows_keys = checks.flag("keys", keys)
-        self.labels = {} if name is None else {"cuepool.pool": name}
-        self.tracer = trace.get_tracer(
-            "cuepool", version("cuepool"), tracer_provider=tracer_provider
-        )
-        meter = metrics.get_meter("cuepool", version("cuepool"), meter_provider=meter_provider)
+        self.name = name
+        release = _release()
+        self.tracer = trace.get_tracer("cuepool", release, tracer_provider=tracer_provider)
+        meter = metrics.get_meter("cuepool", release, meter_provider=meter_provider)
         self.ended = meter.create_counter("cuepool.task.ended", "{task}", "Tasks, by outcome")
         self.active = meter.create_up_down_counter(
             "cuepool.task.active", "{task}", "Tasks that are queued, running or retrying"
@@ -48,6 +48,12 @@ class Telemetry(Watcher):
         )
         self.sharing = meter.create_up_down_counter(
             "cuepool.shared.waiting", "{pool}", "Pools that wait for shared limits, by reason"
+        )
+        self.waiting = meter.create_up_down_counter(
+            "cuepool.pool.waiting", "{pool}", "Pools whose next task is held back, by reason"
+        )
+        self.holds = meter.create_counter(
+            "cuepool.hold.time", "s", "For how long overloads have held back the pool or its keys"
         )
         self.duration, self.wait = (
             meter.create_histogram(it, "s", about, explicit_bucket_boundaries_advisory=_BOUNDS)
@@ -66,6 +72,7 @@ class _Attempt:
     span: trace.Span
     labels: dict[str, str]
     ended_at: int | None = None
+    error_type: type[BaseException] | None = None  # its own, which need not be its task's
 
 
 class _Reporter(Listener):
@@ -75,14 +82,15 @@ class _Reporter(Listener):
         self._attempts: dict[Job, _Attempt] = {}
         self._tokens: dict[Job, Any] = {}
         self._counts = (0, 0, 0)
-        self._limits = driver.limits
+        name = driver.name if telemetry.name is None else telemetry.name
+        self._labels = {} if name is None else {"cuepool.pool": name}
         self._open = 0
-        self._shared_wait: str | None = None
+        self._reasons: dict[metrics.UpDownCounter, str | None] = {}
 
     def began(self, job: Job, now: float) -> None:
         telemetry = self._telemetry
         function = plain(name_of(job.fn))
-        labels = {**telemetry.labels, "cuepool.function": function}
+        labels = {**self._labels, "cuepool.function": function}
         attributes: dict[str, Any] = {
             **labels,
             "cuepool.task.id": plain(label_of(job.id)),
@@ -104,6 +112,10 @@ class _Reporter(Listener):
             # The outcome is known only after the retry policy, whose time is not the attempt's.
             attempt.ended_at = time.time_ns()
 
+    def failed(self, job: Job, failure: AttemptFailure, now: float) -> None:
+        if attempt := self._attempts.get(job):
+            attempt.error_type = type(failure.error)
+
     def retrying(self, job: Job, error: BaseException, delay: float, now: float) -> None:
         self._conclude(job, now, RETRIED, error)
 
@@ -111,7 +123,7 @@ class _Reporter(Listener):
         ending = self._conclude(
             job, now, outcome_of(job)[0], job.value if job.outcome == FAILED else None
         )
-        self._telemetry.ended.add(1, self._telemetry.labels | ending)
+        self._telemetry.ended.add(1, self._labels | ending)
 
     def stepped(self, now: float) -> None:
         scheduler, telemetry = self._scheduler, self._telemetry
@@ -121,19 +133,27 @@ class _Reporter(Listener):
         )
         for state, old, new in zip(_STATES, before, self._counts, strict=True):
             if new != old:
-                telemetry.active.add(new - old, {**telemetry.labels, "cuepool.state": state})
-        if (breaker := self._limits.breaker) is not None and breaker.open != self._open:
-            telemetry.open.add(breaker.open - self._open, telemetry.labels)
-            self._open = breaker.open
-        if (shared := self._limits.shared) is not None:
-            self._report_sharing(shared.reason(None))
+                telemetry.active.add(new - old, {**self._labels, "cuepool.state": state})
+        status = scheduler.status(None, now)
+        if status.open_breakers != self._open:
+            telemetry.open.add(status.open_breakers - self._open, self._labels)
+            self._open = status.open_breakers
+        self._report_reason(telemetry.sharing, status.shared_wait)
+        is_waiting = scheduler.queued or scheduler.retrying
+        self._report_reason(
+            telemetry.waiting, scheduler.waits_for(None, now) if is_waiting else None
+        )
 
-    def _report_sharing(self, reason: str | None) -> None:
-        telemetry, before, self._shared_wait = self._telemetry, self._shared_wait, reason
+    def held(self, key: Hashable, seconds: float, now: float) -> None:
+        scope = "pool" if key is None else "key"
+        self._telemetry.holds.add(seconds, {**self._labels, "cuepool.scope": scope})
+
+    def _report_reason(self, counter: metrics.UpDownCounter, reason: str | None) -> None:
+        before, self._reasons[counter] = self._reasons.get(counter), reason
         if reason != before:
             for it, change in [(before, -1), (reason, +1)]:
                 if it is not None:
-                    telemetry.sharing.add(change, {**telemetry.labels, "cuepool.reason": it})
+                    counter.add(change, {**self._labels, "cuepool.reason": it})
 
     def _conclude(
         self, job: Job, now: float, outcome: str, error: BaseException | None
@@ -142,15 +162,24 @@ class _Reporter(Listener):
         if error is not None:
             ending["error.type"] = plain(_full_name(type(error)))
         if attempt := self._attempts.pop(job, None):
-            span = attempt.span
-            span.set_attributes(ending)
+            span, its_ending = attempt.span, ending
+            if error is not None and attempt.error_type is not None:
+                its_ending = {**ending, "error.type": plain(_full_name(attempt.error_type))}
+            span.set_attributes(its_ending)
             if error is not None:
                 span.set_status(trace.StatusCode.ERROR)
             span.end(attempt.ended_at)
             seconds = job.duration(now)
             exemplar = trace.set_span_in_context(span)
-            self._telemetry.duration.record(seconds, attempt.labels | ending, exemplar)
+            self._telemetry.duration.record(seconds, attempt.labels | its_ending, exemplar)
         return ending
+
+
+def _release() -> str:
+    try:
+        return version("cuepool")
+    except PackageNotFoundError:  # as in a frozen app
+        return ""
 
 
 def _full_name(kind: type) -> str:

@@ -10,6 +10,7 @@ from .._executors import exiting
 from .._fronts import pool
 from .._fronts.options import (
     Given,
+    HttpOptions,
     MapOptions,
     PoolOptions,
     ResizeOptions,
@@ -24,7 +25,6 @@ from .._jobs.job import Terms
 from .._values.callables import task_wants_context
 from .._values.checks import Duration, TaskKey
 from .._values.context import TaskContext
-from .._values.presets import for_http
 from .._values.signal import AbortSignal
 from . import _exit
 from ._handle import TaskHandle
@@ -50,10 +50,9 @@ class Pool(pool.PoolFront):
         exiting.hook_before(type(options["executor"]))
 
     @classmethod
-    def for_http(cls, concurrency: int | Adaptive, **options: Unpack[PoolOptions]) -> Self:
+    def for_http(cls, concurrency: int | Adaptive, **options: Unpack[HttpOptions]) -> Self:
         """A pool that obeys throttling, retries what may pass, and rides out an outage."""
-        chosen: Any = for_http() | options
-        return cls(concurrency, **chosen)
+        return pool.make_for_http(cls, concurrency, options)
 
     def add(self, fn: Any, *args: Any, **options: Unpack[TaskOptions]) -> Any:
         """Submit `fn(*args)` and return its handle."""
@@ -194,7 +193,7 @@ class Pool(pool.PoolFront):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is an empty pool with the same settings, and limits of its own."""
-        return partial(Pool, **self._pool._options), ()
+        return self._pool._recipe_for(Pool)
 
     def __repr__(self) -> str:
         return repr(self._pool).replace("<", "<blocking.", 1)

@@ -10,13 +10,14 @@ from functools import partial
 from math import inf
 from threading import get_ident
 from time import perf_counter
+from types import MethodType
 from typing import Any, cast
 
 from .._driver.attempt import Attempt
 from .._driver.driver import Driver
 from .._executors.thread_pool import serving
 from .._fronts import callers
-from .._fronts.callers import CallerTasks, call_in_place
+from .._fronts.callers import CallerTasks, WrappedGroups, call_in_place
 from .._fronts.generators import ABANDONED, EXHAUSTED, GeneratorSlot
 from .._fronts.options import Given
 from .._fronts.wrapping import Wrapped, as_task
@@ -49,12 +50,18 @@ def wrap(driver: Driver, terms: Terms, options: Given, fn: Any) -> Any:
 
 
 def _in_place(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., Any]:
-    group, borrowers = CallerTasks(driver, terms), CallerTasks(driver, terms, slots=0)
+    groups = WrappedGroups(partial(CallerTasks, driver), terms)
+
+    def is_whole_task(lender: Job) -> bool:
+        fn = lender.fn
+        while isinstance(fn, partial | MethodType):
+            fn = fn.func if isinstance(fn, partial) else fn.__func__
+        return fn is wrapper
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         fn, wants_ctx = wrapped.bound(args, kwargs)
         labels = wrapped.labels(args, kwargs)
-        attempts = partial(call_in_place, group, borrowers, fn, args, wants_ctx, labels)
+        attempts = partial(call_in_place, groups, fn, args, wants_ctx, labels, is_whole_task)
         return Mailbox(driver).run(attempts)
 
     return wrapper

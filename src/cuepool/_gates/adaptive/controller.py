@@ -6,7 +6,7 @@ rate, a cap on calls at once, an outage, or nothing:
     if they come                     then
     at any load                      they are excused (background.py)
     at one number in flight          calls are kept under it, and not paced (cap.py)
-    with no call accepted between    calls wait for the schedule of probes, and the rate is kept
+    with no call accepted between    the rate is kept, and the gate for outages takes over
     otherwise                        the pacing rate is cut (pacing.py)
 
 If cuts do not end them, the rate falls to the goodput between them. That finds a rate of any size
@@ -21,8 +21,7 @@ from itertools import count, islice, takewhile
 from math import inf
 
 from ..gate import EPSILON
-from ..probes import LONGEST_GAP, ProbeSchedule
-from .background import IN_A_ROW, BackgroundLoss
+from .background import BackgroundLoss
 from .call import Call
 from .cap import Cap
 from .episodes import LONG_RUN, MARGIN, SAMPLE, Episode, goodput
@@ -48,13 +47,15 @@ class Controller:
         self._pacing = Pacing()
         self._cap = Cap(least)
         self._background = BackgroundLoss()
-        self._probes: ProbeSchedule | None = None
+        self.is_down = False  # everything is being refused, so no limit explains it
+        self.probe_gap = _FIRST_GUESS  # after which a limiter would have room again
         self._window = inf  # keeps calls that are slow to be refused from being replaced
 
         # What has happened so far.
         self._serial = count(1).__next__
         self._in_flight = self._successes = self._refusals = 0
         self.latency = _FIRST_GUESS  # the mean
+        self.last_success = -inf
         self._recent: deque[Call] = deque(maxlen=2 * most + _MEMORY)
         self._episodes: deque[Episode] = deque(maxlen=2 * SAMPLE)
         self._flaps = False  # outages come by the clock, and not when a quota is spent
@@ -69,9 +70,6 @@ class Controller:
         self._excused_until = -inf
         self._idle = 0.0  # its length, if every round of calls meets one
 
-        # Whether there is an outage.
-        self._last_untried_refusal = 0, -inf  # the episode's rounds by then, and when
-
     @property
     def limit(self) -> int:
         cap = self._cap.at or inf
@@ -83,20 +81,8 @@ class Controller:
                 unqueued + len(self._timeouts.likely_to_hang),
                 self._timeouts.limit,
                 cap if self._pacing.progress >= 1 else cap - 1,
-                inf if self._probes else max(self._window, self._least),
+                inf if self.is_down else max(self._window, self._least),
             )
-        )
-
-    @property
-    def is_probing(self) -> bool:
-        """Everything is being refused. Retries alone do not show it: they may be bad items."""
-        if self._probes is None:
-            return False
-        rounds, began = self._last_untried_refusal
-        # A quota may take a minute to come back.
-        return self._episodes[-1].rounds - rounds < 2 * IN_A_ROW or (
-            self._background.untried_failures >= IN_A_ROW
-            and self._recent[-1].began - began < LONGEST_GAP
         )
 
     @property
@@ -104,17 +90,10 @@ class Controller:
         """For a refusal that names no wait. It is 0 while there may be a limit to look for."""
         return _LONGEST_HOLD * self.latency if self._background.is_proven else 0.0
 
-    @property
-    def head_start(self) -> float:
-        """How long a probe that is due is kept, at most, for a task that has failed less."""
-        return (self._probes.due - self._recent[-1].began) / 4 if self._probes else 0.0
-
     def opens_at(self, now: float) -> float:
         """The earliest instant for the next start."""
         pacing = self._pacing
-        if self._probes and self.is_probing:
-            return max(self._probes.due, pacing.due)
-        if pacing.due > now:
+        if pacing.due > now and not self.is_down:
             pacing.kept_waiting = True
         if self._in_flight + 1 == self._cap.at:
             # The call that tests a cap starts between two others, or a rate would refuse it too.
@@ -133,6 +112,7 @@ class Controller:
         return call
 
     def succeeded(self, call: Call, now: float) -> None:
+        self.last_success = now
         self._background.succeeded(call)
         latency = max(now - call.began, _SHORTEST_CALL)
         self._note_success(call, latency)
@@ -145,10 +125,17 @@ class Controller:
 
     def refused(self, call: Call, hold: float, now: float) -> None:
         """`hold` is how long the service has stopped every call for."""
-        if self.is_probing or not call.is_bad_item:
+        if not call.is_bad_item:
             self._note_refusal(call, hold, now)
         else:
             self._window += 1  # or such retries would fill it
+        self._failed(call)
+
+    def refused_bad_run(self, call: Call) -> None:
+        """The refusals were of items in a row, and the cuts that they brought were for nothing."""
+        self.is_down, self._window = False, inf
+        self._slow_start(inf)
+        self._start_history(self._recent[-1])
         self._failed(call)
 
     def drop(self, call: Call) -> None:
@@ -157,14 +144,13 @@ class Controller:
         self._queueing.drop(call)
         self._timeouts.drop(call)
 
-    def rest_after(self, refusals: int, now: float) -> float:
+    def rest_after(self, refusals: int) -> float:
         """How long a task or a key should let others go first.
 
-        It doubles from one latency, up to a second, a few starts, or an outage's length.
+        It doubles from one latency, up to a second or a few starts.
         """
         gap = 2 / self._pacing.rate
-        outage = now - self._probes.since if self._probes and self.is_probing else 0
-        longest = max(1, self.latency, 4 * gap, min(outage, LONGEST_GAP))
+        longest = max(1, self.latency, 4 * gap)
         return min(max(self.latency, gap) * 2.0 ** min(refusals - 1, _MEMORY), longest)
 
     def _failed(self, call: Call) -> None:
@@ -174,16 +160,17 @@ class Controller:
     def _pace(self, call: Call) -> None:
         if not self._recent or self._was_idle(call):
             # With too little to do, goodput says nothing of the service.
-            self._episodes.clear()
-            accepted = call.serial - 1 - self._refusals
-            self._episodes.append(Episode(call.began, accepted, self._refusals))
+            self._start_history(call)
         self._recent.append(call)
         self._window = max(self._window, call.in_flight)
-        if self._probes:
-            self._probes.sent(call.began)
         pacing = self._pacing
         call.rate, call.paced, call.held = pacing.rate, pacing.sets_the_pace, self._held
         pacing.start(call.began, self.latency)
+
+    def _start_history(self, call: Call) -> None:
+        self._episodes.clear()
+        accepted = call.serial - 1 - self._refusals
+        self._episodes.append(Episode(call.began, accepted, self._refusals))
 
     def _note_success(self, call: Call, latency: float) -> None:
         self._successes += 1
@@ -192,7 +179,7 @@ class Controller:
         if call.began >= self._excused_until - EPSILON:
             self._idle = 0.0
         if call.began >= self._episodes[-1].ended or self._successes == 1:
-            self._probes, self._last_untried_refusal = None, (0, -inf)
+            self.is_down = False
         cap = self._cap.at
         if self._successes == 1:
             self._window = inf
@@ -209,8 +196,6 @@ class Controller:
         if self._background.excuses(hold):
             self._excuse(hold, now)
             return
-        if not call.failures:
-            self._last_untried_refusal = self._episodes[-1].rounds, call.began
         if call.serial > self._answered:
             if not hold:  # which stops every start anyway
                 self._window = min(self._window, call.in_flight)
@@ -237,7 +222,7 @@ class Controller:
     def _was_idle(self, call: Call) -> bool:
         """Whether the call came later than any rest or limit of ours can account for."""
         idle = call.began - max(self._recent[-1].began, self._pacing.due, self._held_until)
-        return not self._probes and idle > 2 * self.rest_after(_MEMORY, call.began)
+        return not self.is_down and idle > 2 * self.rest_after(_MEMORY)
 
     def _slow_start(self, rate: float) -> None:
         last = self._recent[-1]
@@ -264,7 +249,7 @@ class Controller:
         self._episodes.append(
             Episode(call.began, accepted, refused, run, rate, call.held, rounds=1)
         )
-        self._probes = None
+        self.is_down = False
         (slow, slow_run), (fast, fast_run) = sorted([(rate, run), (last.rate, last.run)])
         if last.is_outage and 2 * slow < fast and min(run, last.run) >= LONG_RUN:
             # A quota allows the same number of calls at any rate.
@@ -278,7 +263,7 @@ class Controller:
         pacing, episode, cap = self._pacing, self._episodes[-1], self._cap.at
         accepted = list(takewhile(lambda it: not it.refused, self._calls_before(call)))
         if not self._successes:
-            self._probes = self._probes or ProbeSchedule(now, _FIRST_GUESS)
+            self.is_down = True
         elif self._cap.explains(call, accepted):
             pacing.slow_start(inf, now)
         elif (
@@ -294,8 +279,8 @@ class Controller:
             if episode.rounds == 1 or cap:
                 refused_rate = min(episode.rate, (cap or inf) / self.latency)
                 pacing.cut(refused_rate, goodput(self._episodes), episode.run)
-            if episode.is_outage and self._probes is None:
-                self._probes = ProbeSchedule(now, max(2 / pacing.rate, now - call.began))
+            if episode.is_outage:
+                self.is_down, self.probe_gap = True, max(2 / pacing.rate, now - call.began)
             # The service might have done more during a hold, so then goodput says too little.
             if not hold:
                 self._fall_to_goodput(episode)

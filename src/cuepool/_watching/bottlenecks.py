@@ -11,7 +11,7 @@ limit if a rate holds back the job that it was freed for.
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -19,9 +19,12 @@ from .._driver.driver import Driver
 from .._feed.feed import READING
 from .._jobs.job import BACKOFF as IN_BACKOFF
 from .._jobs.job import NEW, RUNNING, Job
+from .._values.stats import WaitReason
 from .causes import (
+    ADAPTIVE,
     BACKOFF,
     BUFFER,
+    HOLD,
     INPUT,
     KEY,
     KEY_RATE,
@@ -32,6 +35,7 @@ from .causes import (
     SLOTS,
     SOURCE,
     STORE,
+    TAIL,
     WORKERS,
     Cause,
 )
@@ -39,10 +43,21 @@ from .causes import (
 _WITNESSES = 4
 # In a busy pool some slot is always between two jobs, which is no lack of input.
 _NEARLY_FULL = 0.9
-_SHARED = {"slots": OTHER_PROCESSES, "key": OTHER_PROCESSES, "store": STORE, "outage": STORE}
+# A reason that is not listed is a rate: the pool's, or a key's.
+_CAUSES: dict[WaitReason | None, Cause] = {
+    "adaptive": ADAPTIVE,
+    "breaker": OUTAGE,
+    "hold": HOLD,
+    "outage": OUTAGE,
+    "pause": PAUSED,
+    "store": STORE,
+    # Where a gate gives one of these two, the pool itself has room.
+    "key": OTHER_PROCESSES,
+    "slots": OTHER_PROCESSES,
+}
 
 
-class Blame:
+class Bottlenecks:
     def __init__(self, driver: Driver, seconds: defaultdict[Cause, float]) -> None:
         self._driver = driver
         self._scheduler = driver.scheduler
@@ -86,15 +101,13 @@ class Blame:
         self._unexplained = 0.0
         if scheduler.is_paused:
             self._causes = (PAUSED,)
-        elif self._is_in_outage(None):
+        elif self._standing_cause(None) is OUTAGE:
             self._causes = (OUTAGE,)
         elif begun < scheduler.running:
             self._causes = (WORKERS,)
         elif scheduler.running >= scheduler.limit:
             self._causes = (SLOTS,)
-        elif self._is_paced():
-            self._causes = (RATE,)
-        elif scheduler.closed_gate is not None and (cause := self._shared_cause(None)):
+        elif (cause := self._cause_at_head()) is not None:
             self._causes = (cause,)
         else:
             self._explain_idle_slots()
@@ -105,25 +118,20 @@ class Blame:
         if not (scheduler.has_jobs or self._driver.feeds):
             self._if_input_helps.clear()
 
-    def _is_in_outage(self, key: object) -> bool:
-        """Whether a breaker is open, or still lets work come back only by degrees."""
-        breaker, scheduler = self._driver.limits.breaker, self._scheduler
-        if breaker is None or not (scheduler.queued or scheduler.retrying):
-            return False
-        return breaker.holds_back(key)
-
-    def _shared_cause(self, key: object) -> Cause | None:
-        """None for a shared rate or hold too, which count as any other does."""
-        shared = self._driver.limits.shared
-        return None if shared is None else _SHARED.get(shared.reason(key) or "")
-
-    def _is_paced(self) -> bool:
+    def _standing_cause(self, key: Hashable) -> Cause | None:
+        """What would hold back any job of the key, or with None of the pool."""
         scheduler = self._scheduler
-        if self._is_in_outage(None) or self._shared_cause(None):
-            return False
-        if scheduler.closed_gate is None or scheduler.running >= scheduler.limit:
-            return False
-        return not scheduler.has_idle_slot
+        if not (scheduler.gates and (scheduler.queued or scheduler.retrying)):
+            return None
+        return _CAUSES.get(scheduler.status(key, self._driver.clock.now()).waiting_for)
+
+    def _cause_at_head(self) -> Cause | None:
+        """The gate that has stopped the line, although a slot is free."""
+        scheduler = self._scheduler
+        reason = scheduler.head_waits_for
+        if reason is None or scheduler.running >= scheduler.limit or scheduler.has_idle_slot:
+            return None
+        return self._standing_cause(None) or _CAUSES.get(reason, RATE)
 
     def _explain_idle_slots(self) -> None:
         scheduler = self._scheduler
@@ -142,7 +150,7 @@ class Blame:
         for feed in islice(self._driver.feeds, _WITNESSES):
             if feed.state == READING:
                 return SOURCE if feed.room() > 0 else BUFFER
-        return INPUT
+        return TAIL if self._driver.feeds else INPUT
 
     def _ask_witnesses(self) -> list[Cause]:
         waiting, causes = self._waiting, list[Cause]()
@@ -156,8 +164,8 @@ class Blame:
     def _holds_back(self, job: Job) -> Cause:
         """Why a job does not start, although a slot is free."""
         lane, group = job.lane, job.group
-        if lane is not None and self._is_in_outage(job.key):
-            return OUTAGE
+        if lane is not None and (cause := self._standing_cause(job.key)) in (OUTAGE, HOLD, PAUSED):
+            return cause
         if job.state == IN_BACKOFF:
             return BACKOFF
         if lane is not None:
@@ -167,7 +175,9 @@ class Blame:
                 return BACKOFF
         if not self._scheduler.gates or (group.is_limited and not group.may_start(None)):
             return BUFFER
-        return self._shared_cause(job.key) or (RATE if lane is None else KEY_RATE)
+        if lane is None:
+            return _CAUSES.get(self._scheduler.head_waits_for, RATE)
+        return self._standing_cause(job.key) or _CAUSES.get(lane.waits_for, KEY_RATE)
 
     def _see_whether_input_helped(self, newcomer: Job) -> None:
         self._newcomer = None
@@ -182,7 +192,7 @@ class Blame:
         scheduler, booked = self._scheduler, self._if_paced
         if not scheduler.gates:
             booked.clear()
-        elif self._is_paced():
+        elif self._cause_at_head() is RATE:
             self._move_to_rate(booked.pop(SLOTS, 0.0), SLOTS, RATE)
             self._move_to_rate(booked.pop(KEY, 0.0), KEY, RATE)
         else:
@@ -196,7 +206,7 @@ class Blame:
 
     def _move_to_rate(self, seconds: float, source: Cause, rate: Cause) -> None:
         self._move(seconds, source, rate)
-        for supply in (INPUT, SOURCE, BUFFER):
+        for supply in (INPUT, SOURCE, BUFFER, TAIL):
             self._if_input_helps.pop((source, supply), None)
 
     def _move(self, seconds: float, source: Cause, target: Cause) -> None:

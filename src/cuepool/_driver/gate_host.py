@@ -1,0 +1,106 @@
+"""Carries out what gates ask of their pool. They ask in mid-step, so most of it waits a turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Protocol
+
+from .._jobs.events import Events
+from .._jobs.job import BACKOFF, DUE, QUEUED, Group, Job
+from .._scheduler.scheduler import Scheduler
+from .._values.stats import WaitReason
+from .clock import Clock
+
+
+class Reader(Protocol):
+    """What the driver needs of a feed."""
+
+    @property
+    def delays_drain(self) -> bool: ...
+    def proceed(self) -> None: ...
+    def cut_short(self, reason: object) -> None: ...
+    def interrupted(self, reason: object) -> None: ...
+    def give_up(self, error: Exception) -> None: ...
+    def read_ahead(self, count: int) -> None: ...
+    def size_window(self) -> None: ...
+
+
+class _Driver(Protocol):
+    clock: Clock
+    events: Events
+    feeds: dict[Reader, None]
+    scheduler: Scheduler
+    title: str
+
+    def advance(self, *groups: Group | Reader) -> None: ...
+    def reopen(self, key: Hashable) -> None: ...
+    def wake_gates_at(self, when: float) -> None: ...
+    def waiting_jobs(self, key: Hashable = None) -> Iterable[Job]: ...
+    def fail_waiting(self, job: Job, error: Exception) -> None: ...
+
+
+class PoolAsHost:
+    """The `GateHost` of every gate of one pool."""
+
+    def __init__(self, driver: _Driver) -> None:
+        self._driver = driver
+        self.scheduler = driver.scheduler
+        self.events = driver.events
+        self.title = driver.title
+        self._to_fail: dict[Hashable, Callable[[], Exception]] = {}
+
+    @property
+    def clock(self) -> Clock:
+        return self._driver.clock
+
+    @property
+    def concurrency(self) -> int:
+        return self.scheduler.concurrency
+
+    def has_work(self, key: Hashable) -> bool:
+        return self.scheduler.has_jobs if key is None else key in self.scheduler.lanes
+
+    def has_untried_work(self, key: Hashable, behind: Job) -> bool:
+        waiting = self.scheduler if key is None else self.scheduler.lanes[key]
+        return waiting.queued > 0 or behind.group.has_unread_input
+
+    def has_rival(self, job: Job) -> bool:
+        return self.scheduler.has_rival(job)
+
+    def startable(self, key: Hashable, skip: int = 0) -> Iterator[Job]:
+        return self.scheduler.startable(key, skip)
+
+    def waiting_for(self, job: Job) -> WaitReason | None:
+        return self.scheduler.job_waits_for(job, self.clock.now())
+
+    def wake_at(self, when: float) -> None:
+        self._driver.wake_gates_at(when)
+
+    def reopen(self) -> None:
+        """Ask the gates again now. This is not for the middle of a step."""
+        self._driver.advance()
+
+    def reopen_soon(self, key: Hashable) -> None:
+        self._to_fail.pop(key, None)
+        if not self.clock.loop.is_closed():
+            self.clock.loop.call_soon(self._driver.reopen, key)
+
+    def fail_waiting_soon(self, key: Hashable, make_error: Callable[[], Exception]) -> None:
+        self._to_fail[key] = make_error
+        self.clock.loop.call_soon(self._fail_waiting, key)
+
+    def _fail_waiting(self, key: Hashable) -> None:
+        make_error, driver = self._to_fail.pop(key, None), self._driver
+        if make_error is None:
+            return
+        feeds = list(driver.feeds) if key is None else []
+        for feed in feeds:
+            feed.give_up(make_error())
+        for job in driver.waiting_jobs(key):
+            if job.state in (QUEUED, DUE, BACKOFF) and (job.group.slots or job.attempt > 1):
+                driver.fail_waiting(job, make_error())
+        driver.advance(*feeds, *driver.feeds)
+
+    def read_ahead_soon(self, count: int) -> None:
+        for feed in self._driver.feeds:
+            self.clock.loop.call_soon(feed.read_ahead, count)

@@ -1,0 +1,293 @@
+"""Random jobs against random services. CUEPOOL_LONG=1 draws many more.
+
+A failure prints the service and the job. Its seed is the test's parameter.
+"""
+
+import itertools
+import math
+import os
+import random
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+
+from cuepool import Adaptive, Pool, Rate, http_overload
+
+from .services import (
+    HANG,
+    REFUSED,
+    RESET,
+    RETRY,
+    BadItems,
+    Flapping,
+    Form,
+    Outage,
+    Service,
+    by_add,
+    by_each,
+    by_generator,
+    by_list,
+    by_stream,
+    by_wrapped,
+    dead,
+    run_job,
+)
+
+SEEDS = range(3000 if os.environ.get("CUEPOOL_LONG") else 80)
+BRIEF_FORMS = [*map(Form, [408, 429, 500, 502, 503, 504, 529]), Form(503, 1), RESET, HANG]
+LONG_WAITS = [Form(500, 5), Form(502, 5), Form(503, 30)]
+FAILURES = 10  # in a row, that open a breaker
+
+
+# Each kind of key says which hosts may serve an item, and how many tasks can start at once.
+
+
+@dataclass(frozen=True)
+class NoKey:
+    hosts = ()
+    width = math.inf
+    is_ordered = False
+
+    def pool_options(self):
+        return {}
+
+    def call_options(self):
+        return {}
+
+    def hosts_of(self, item):
+        return {None}
+
+
+@dataclass(frozen=True)
+class KeyByHost:
+    count: int
+    per_key: int
+
+    @property
+    def hosts(self):
+        return range(self.count)
+
+    @property
+    def width(self):
+        return self.count * self.per_key
+
+    @property
+    def is_ordered(self):
+        return self.per_key == 1
+
+    def pool_options(self):
+        return {"per_key_concurrency": self.per_key}
+
+    def call_options(self):
+        return {"key": lambda item: item % self.count}
+
+    def hosts_of(self, item):
+        return {item % self.count}
+
+
+def draw_keys(draw):
+    by_host = KeyByHost(draw.choice([1, 3, 9, 40]), per_key=draw.choice([1, 1, 4]))
+    return draw.choice([NoKey(), by_host])
+
+
+@dataclass(frozen=True)
+class Job:
+    size: int
+    front: Callable
+    slots: int
+    keys: NoKey | KeyByHost
+    buffer: int | None
+    rate: int | None
+    is_adaptive: bool
+    has_breaker: bool
+    has_retries: bool
+
+    def pool(self):
+        options = self.keys.pool_options() | {
+            "rate": self.rate and Rate(self.rate),
+            "retry": self.has_retries and RETRY,
+            "timeout": 5,
+        }
+        concurrency = Adaptive(self.slots) if self.is_adaptive else self.slots
+        if self.has_breaker:
+            return Pool.for_http(concurrency, **options)
+        return Pool(concurrency, overload=http_overload, **options)
+
+    def options(self):
+        return self.keys.call_options() | ({"buffer": self.buffer} if self.buffer else {})
+
+    @property
+    def read_ahead(self):
+        """How many unfinished items the job can choose from."""
+        is_windowed = self.front is by_stream or (self.slots == 1 and self.front is not by_add)
+        return min(self.buffer or (self.slots if is_windowed else math.inf), self.keys.width)
+
+
+def draw_job(draw):
+    front = draw.choice([by_list, by_generator, by_each, by_wrapped, by_stream, by_add])
+    takes_buffer = front in (by_list, by_generator, by_each)
+    is_adaptive = draw.random() < 0.3
+    return Job(
+        size=draw.choice([300, 600]),
+        front=front,
+        slots=draw.choice([1, 3, 8, 8, 20, 50, 50]),
+        keys=NoKey() if front is by_wrapped else draw_keys(draw),
+        buffer=draw.choice([None, None, None, 8, 60]) if takes_buffer else None,
+        rate=draw.choice([None, None, 5, 50]),
+        is_adaptive=is_adaptive,
+        has_breaker=not is_adaptive or draw.random() < 0.7,
+        has_retries=draw.random() < 0.9,
+    )
+
+
+@dataclass(frozen=True)
+class Trouble:
+    downtime: Outage | Flapping | None
+    bad: BadItems | None
+    dead_hosts: frozenset
+    latency_spread: float
+
+    def service(self):
+        def latency(item):
+            return 0.2 * (1 + self.latency_spread * math.sin(item * item))
+
+        faults = filter(None, [dead(self.dead_hosts), self.downtime, self.bad])
+        return Service(*faults, latency=latency)
+
+    def good_items(self, job):
+        bad = self.bad.items if self.bad else ()
+        reachable = (it for it in range(job.size) if job.keys.hosts_of(it) - self.dead_hosts)
+        return {item for item in reachable if item not in bad}
+
+
+def draw_trouble(draw, job):
+    since, length = draw.uniform(0, 2), draw.choice([2, 20, 100, 300])
+    # A 429 that names its wait is no outage, so its wait has to be true.
+    form = draw.choice([*BRIEF_FORMS, *LONG_WAITS, REFUSED, Form(429, length)])
+    outage = Outage(form, since, since + length)
+    up_for = draw.choice([1, 3])
+    flapping = Flapping(draw.choice([*BRIEF_FORMS, REFUSED]), up_for, up_for + draw.uniform(1, 12))
+
+    # For a key, a denial is about its credentials, and a refused connection about its host.
+    unkeyed_forms = [] if job.keys.hosts else [Form(401), REFUSED]
+    form = draw.choice([*BRIEF_FORMS, Form(500), Form(400), *unkeyed_forms])
+    length = draw.choice([3, 30] if form == Form(401) else [3, 30, 150])
+    first = draw.randrange(job.size - length + 1)
+    run = BadItems(form, range(first, first + length))
+    scattered = BadItems(form, range(draw.randrange(20), job.size, draw.choice([20, 97])))
+
+    hosts = job.keys.hosts
+    dead_count = draw.choice([0, 1, len(hosts) // 3]) if len(hosts) > 1 else 0
+    return Trouble(
+        downtime=draw.choice([None, outage, outage, flapping]),
+        bad=draw.choice([None, run, scattered]),
+        dead_hosts=frozenset(draw.sample(hosts, dead_count)),
+        latency_spread=draw.choice([0, 0.5]),
+    )
+
+
+class Excuses:
+    """The cases in which no pool can tell a good item from a bad one."""
+
+    def __init__(self, job, trouble, calls):
+        self.job, self.trouble = job, trouble
+        self.successes = [call for call in calls if call.succeeded]
+        self.calls_of = defaultdict(list)
+        for call in calls:
+            self.calls_of[call.item].append(call)
+
+    def covers(self, item):
+        if self.bad_run_fills_the_read_ahead():
+            return True
+        calls = self.calls_of[item]
+        if not self.job.has_retries:
+            return len(calls) == 1
+        if len(calls) < RETRY.attempts:
+            return False
+        return self.had_nothing_to_test_with(calls[-1]) or self.few_could_start(calls[-1])
+
+    def bad_run_fills_the_read_ahead(self):
+        """The pool then sees nothing but errors that speak of the service, and gives up."""
+        bad = self.trouble.bad
+        if not bad or not (bad.form.says_unavailable or bad.form == Form(401)):
+            return False
+        run = len(bad.items) if bad.items.step == 1 else 1
+        live_share = 1 - len(self.trouble.dead_hosts) / (len(self.job.keys.hosts) or 1)
+        return run >= self.job.read_ahead * live_share
+
+    def had_nothing_to_test_with(self, call):
+        """Without untried items, only a breaker and an unavailable service make tasks wait."""
+        if call.failure.says_unavailable and self.job.has_breaker:
+            return False
+        return self.job.read_ahead < math.inf or not self.untried_at(call.start)
+
+    def few_could_start(self, call):
+        """It takes three failing tasks to show an outage, or ten if no work waits behind them."""
+        unfinished = self.unfinished_at(call.start)
+        if len(unfinished) < FAILURES and not self.untried_at(call.start):
+            return True
+        keys = self.job.keys
+        hosts = set().union(*map(keys.hosts_of, unfinished))
+        width = keys.width * len(hosts) / (len(keys.hosts) or 1)
+        return min(width, self.job.read_ahead) <= 2 or self.waits_in_order(call, unfinished)
+
+    def waits_in_order(self, call, unfinished):
+        """Finished items stay in a stream's window until those before them have finished."""
+        window = range(min(unfinished), min(unfinished) + self.job.slots)
+        return self.job.front is by_stream and len(unfinished.intersection(window)) <= 2
+
+    def was_unlucky(self, item):
+        """It used up its attempts, while the service came and went and served others."""
+        calls = self.calls_of[item]
+        gaps_with_successes = sum(
+            any(earlier.start < it.start < later.start for it in self.successes)
+            for earlier, later in itertools.pairwise(calls)
+        )
+        return len(calls) >= RETRY.attempts and gaps_with_successes >= 2
+
+    def unfinished_at(self, instant):
+        """The items of live hosts that had not had their last call."""
+        return {
+            item
+            for item in range(self.job.size)
+            if self.job.keys.hosts_of(item) - self.trouble.dead_hosts
+            and (not self.calls_of[item] or self.calls_of[item][-1].end > instant)
+        }
+
+    def untried_at(self, instant):
+        unfinished = (self.calls_of[item] for item in self.unfinished_at(instant))
+        return any(not calls or calls[0].start > instant for calls in unfinished)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_any_job_ends_in_order_and_loses_no_good_item(seed):
+    draw = random.Random(seed)
+    job = draw_job(draw)
+    trouble = draw_trouble(draw, job)
+    print(job, trouble, sep="\n")
+    random.seed(seed)  # for jitter
+
+    outcome = await run_job(job.pool(), trouble.service(), job.size, job.front, **job.options())
+    succeeded = [call.item for call in outcome.calls if call.succeeded]
+    print(f"{len(outcome.calls)} calls in {outcome.seconds:g} s; raised {outcome.raised!r}")
+
+    assert len(succeeded) == len(set(succeeded)), "an item was called after it had succeeded"
+    if not outcome.raised:
+        assert outcome.failed == set(range(job.size)) - set(succeeded)
+    if not job.has_retries:
+        assert set(outcome.calls_by_item.values()) == {1}
+    if job.keys.is_ordered:
+        for host in job.keys.hosts:
+            calls = [call for call in outcome.calls if call.host == host]
+            for earlier, later in itertools.pairwise(calls):
+                assert earlier.item <= later.item and earlier.end <= later.start
+
+    excuses = Excuses(job, trouble, outcome.calls)
+    lost = sorted(it for it in trouble.good_items(job) - set(succeeded) if not excuses.covers(it))
+    if lost:
+        first = lost[0]
+        print(f"item {first} failed with {outcome.errors.get(first)!r} after these calls:")
+        print(*excuses.calls_of[first], sep="\n")
+    assert len(lost) <= job.size // 100 and all(map(excuses.was_unlucky, lost)), lost
