@@ -5,7 +5,7 @@ import sys
 
 from . import harness
 
-SUITES = ["pool", "streams", "service", "journal", "executors", "pacing", "adaptive"]
+SUITES = ["jobs", "pool", "streams", "service", "journal", "executors", "pacing", "adaptive"]
 SUITES += ["shared", "scale", "wide", "http", "watching"]
 
 if __name__ == "__main__":
