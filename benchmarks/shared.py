@@ -124,7 +124,7 @@ def starts_of(shared, rate, seconds, buffers):
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await pool.map(note, count(), buffer=buffer)
-        return starts, pool._driver.limits.shared._link.account._serial
+        return starts, pool._driver.limits.shared._client.member._serial
 
     starts, requests = zip(*in_processes(work, buffers), strict=True)
     return starts, sum(requests)

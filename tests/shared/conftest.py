@@ -25,7 +25,7 @@ def start_server():
     if SERVER is None:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(MISSING)
     with ExitStack() as servers:
-        yield lambda **options: servers.enter_context(Redis(**options))
+        yield lambda *flags, **options: servers.enter_context(Redis(*flags, **options))
 
 
 @pytest.fixture(scope="session")

@@ -252,6 +252,28 @@ async def test_a_hold_stops_every_pool_until_one_lifts_it(shared, key):
         other.clear_holds()
 
 
+@pytest.mark.parametrize("key", [None, "a"])
+async def test_a_restarted_process_shows_the_hold_that_fails_its_calls(shared, key):
+    async def refused():
+        raise Overloaded(600)
+
+    with pytest.raises(Overloaded):
+        await Pool(5, shared=shared()).run(refused, key=key)
+    restarted = Pool(5, shared=shared(), deadline=2)
+    with pytest.raises(PoolDeadlineError, match="hold"):
+        while await restarted.run(nothing, key=key):  # until the store has heard
+            await asyncio.sleep(0.01)
+    await restarted.drain()
+    [stats] = restarted.stats().keys if key else [restarted.stats()]
+    assert (stats.waiting_for, stats.shared_wait, stats.queued) == ("hold", "hold", 0)
+    assert 590 < stats.held_for < 601
+
+    Pool(5, shared=shared()).clear_holds()
+    await asyncio.sleep(0.2)
+    assert await restarted.run(nothing, key=key, deadline=None) == "ran"
+    assert (restarted.stats().held_for, restarted.stats().keys) == (0, ())
+
+
 async def test_priority_comes_first_among_tasks_that_wait_for_the_store(shared):
     holder, pool, order = Pool(1, shared=shared()), Pool(1, shared=shared()), []
     async with holder.slot():

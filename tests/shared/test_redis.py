@@ -35,9 +35,7 @@ async def test_a_busy_pool_follows_a_failover_behind_one_address(start_server):
 
 
 def start_cache(start_server, policy):
-    server = start_server()
-    server.client.config_set("maxmemory-policy", policy, "maxmemory", "4mb")
-    return server
+    return start_server("--maxmemory", "4mb", "--maxmemory-policy", policy)
 
 
 def fill_cache(server):

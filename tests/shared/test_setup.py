@@ -85,6 +85,9 @@ def test_other_bad_options(monkeypatch):
         Shared("name", lease=0)
     with pytest.raises(PoolValidationError, match="concurrency must be True or False"):
         Shared("name", concurrency=5)
+    for fallback in (0, True, 1.5):
+        with pytest.raises(PoolValidationError, match="fallback must be"):
+            Shared("name", fallback=fallback)
     monkeypatch.setitem(sys.modules, "redis", None)
     with pytest.raises(ImportError, match=r"cuepool\[redis\]"):
         Pool(1, shared=Shared("name", "redis://localhost"))

@@ -15,7 +15,17 @@ from redis.crc import key_slot
 from cuepool import Pool, Rate, Shared, SharedStoreError
 from cuepool._shared import redis_store
 from cuepool._shared.ledger import transact
-from cuepool._shared.store import FULL, HELD, LIFT, PACED, SECOND, Change, Quota, Wish, bucket_width
+from cuepool._shared.protocol import (
+    FULL,
+    HELD,
+    LIFT,
+    RATE_LIMITED,
+    SECOND,
+    Change,
+    RateLimit,
+    WireDemand,
+    bucket_width,
+)
 
 from .processes import most_in_window
 from .test_contract import until
@@ -24,13 +34,13 @@ pytestmark = pytest.mark.real_time
 
 SAMPLES = Path(__file__).with_name("samples")
 EPOCH = 1_800_000_000 * SECOND
-QUOTAS = [
+RATES = [
     (),
-    (Quota("", SECOND, 200, 0),),
-    (Quota("", SECOND, 30, 10),),
-    (Quota("", SECOND // 10, 7, 7), Quota("", 5 * SECOND, 100, 100)),
-    (Quota("", SECOND, 200, 0), Quota("tokens", 2 * SECOND, 999.5, 0)),
-    (Quota("tokens", SECOND, 400, 400),),
+    (RateLimit("", SECOND, 200, 0),),
+    (RateLimit("", SECOND, 30, 10),),
+    (RateLimit("", SECOND // 10, 7, 7), RateLimit("", 5 * SECOND, 100, 100)),
+    (RateLimit("", SECOND, 200, 0), RateLimit("tokens", 2 * SECOND, 999.5, 0)),
+    (RateLimit("tokens", SECOND, 400, 400),),
 ]
 # The script as it is, with its clock read from a key and with nothing expiring on the real one.
 ON_GIVEN_TIME = """
@@ -44,29 +54,29 @@ end}
 
 
 def random_request(rng, member, state, limits):
-    claims = []
+    updates = []
     for name in ["pool", *rng.sample("abc", rng.randrange(3))]:
-        terms = 0 if rng.random() < 0.9 else 1
-        limit, quotas = limits[name][terms]
+        limits_id = 0 if rng.random() < 0.9 else 1
+        limit, rates = limits[name][limits_id]
         changes = [
             Change(
                 rng.randrange(4),
-                quota.unit,
-                quota.per,
-                (state["seen"] - int(rng.expovariate(3 / quota.per))) // bucket_width(quota.per),
+                rate.unit,
+                rate.per,
+                (state["seen"] - int(rng.expovariate(3 / rate.per))) // bucket_width(rate.per),
                 rng.choice([-30.5, -1, 1, 12.25]),
                 state["seen"] + 5000,
             )
-            for quota in quotas
+            for rate in rates
             if rng.random() < 0.2
         ]
         hold = rng.choices([0, LIFT, state["seen"] + 80_000], [60, 1, 2])[0]
-        fields = name, rng.choice([0, 0, 1, 2]), limit, quotas, terms, hold, changes
-        names = "name", "places", "limit", "quotas", "terms", "hold", "changes"
-        claims.append(dict(zip(names, fields, strict=True)))
-    wishes = [
-        Wish(
-            rng.randrange(len(claims)),
+        fields = name, rng.choice([0, 0, 1, 2]), limit, rates, limits_id, hold, changes
+        names = "name", "slots", "limit", "rates", "limits_id", "hold", "changes"
+        updates.append(dict(zip(names, fields, strict=True)))
+    demands = [
+        WireDemand(
+            rng.randrange(len(updates)),
             rng.randint(1, 9),
             {"tokens": rng.choice([0, 3.5, 60])},
             *rng.choices([0, 1], [1, 9], k=2),
@@ -74,9 +84,9 @@ def random_request(rng, member, state, limits):
         for _ in range(rng.randrange(4))
     ]
     state["serial"] += rng.choices([1, -1], [30, 1])[0]
-    wanted = rng.randint(1, 20) if wishes else rng.choice([-1, 0])
+    wanted = rng.randint(1, 20) if demands else rng.choice([-1, 0])
     fixed = {"format": 1, "member": member, "lease": 300_000}
-    return {**fixed, **state, "claims": claims, "wishes": wishes, "wanted": wanted}
+    return {**fixed, **state, "updates": updates, "demands": demands, "wanted": wanted}
 
 
 def test_python_and_lua_give_the_same_replies(server, name, monkeypatch):
@@ -85,7 +95,7 @@ def test_python_and_lua_give_the_same_replies(server, name, monkeypatch):
     for seed in range(12):
         rng, clock, stored = random.Random(seed), EPOCH, {}
         limits = {
-            scope: [(rng.choice([0, 1, 3, 12]), rng.choice(QUOTAS)) for _ in range(2)]
+            scope: [(rng.choice([0, 1, 3, 12]), rng.choice(RATES)) for _ in range(2)]
             for scope in ("pool", *"abc")
         }
         members = {it: {"serial": 0, "epoch": 0, "seen": 0} for it in "wxyz"}
@@ -100,7 +110,7 @@ def test_python_and_lua_give_the_same_replies(server, name, monkeypatch):
                     server.client.delete(f"cuepool:{{{name}{seed}}}:pool")
                 member = rng.choice("wxyz")
                 request = random_request(rng, member, members[member], limits)
-                scopes = [claim["name"] for claim in request["claims"]]
+                scopes = [update["name"] for update in request["updates"]]
                 records = [json.loads(stored.pop(scope, "{}")) for scope in scopes]
                 reply = transact(request, records, clock)
                 for scope, record in zip(scopes, records, strict=True):
@@ -111,16 +121,16 @@ def test_python_and_lua_give_the_same_replies(server, name, monkeypatch):
                 reasons |= {refusal.reason for refusal in reply.refusals}
                 granted += sum(map(len, reply.starts))
                 epochs.add(reply.epoch)
-    assert reasons == {FULL, PACED, HELD}
+    assert reasons == {FULL, RATE_LIMITED, HELD}
     assert granted > 1000
     assert len(epochs) > 12
 
 
 def test_members_that_ask_when_told_to_fill_a_rate_evenly_in_few_requests():
     record, asks_at, starts, requests = {}, dict.fromkeys("wxyz", EPOCH), [], 0
-    claim = {"name": "pool", "places": 0, "limit": 0, "quotas": QUOTAS[1], "terms": 0}
-    same = {"format": 1, "lease": SECOND, "epoch": 0, "seen": 0, "wishes": [Wish(0, 50, {})]}
-    same["claims"] = [claim | {"hold": 0, "changes": []}]
+    update = {"name": "pool", "slots": 0, "limit": 0, "rates": RATES[1], "limits_id": 0}
+    same = {"format": 1, "lease": SECOND, "epoch": 0, "seen": 0, "demands": [WireDemand(0, 50, {})]}
+    same["updates"] = [update | {"hold": 0, "changes": []}]
     while len(starts) < 1000:
         member, requests = min(asks_at, key=asks_at.get), requests + 1
         request = same | {"member": member, "serial": requests, "wanted": 50 + ord(member)}

@@ -31,6 +31,7 @@ class _Driver(Protocol):
     feeds: dict[Reader, None]
     scheduler: Scheduler
     title: str
+    is_closed: bool
 
     def advance(self, *groups: Group | Reader) -> None: ...
     def reopen(self, key: Hashable) -> None: ...
@@ -56,6 +57,10 @@ class PoolAsHost:
     @property
     def concurrency(self) -> int:
         return self.scheduler.concurrency
+
+    @property
+    def is_closed(self) -> bool:
+        return self._driver.is_closed
 
     def has_work(self, key: Hashable) -> bool:
         return self.scheduler.has_jobs if key is None else key in self.scheduler.lanes

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from .store import Misconfigured
+from .protocol import Misconfigured
 
 # Containers have this too, with the sticky bit, even if their root is read-only.
 _SHARED_MEMORY = Path("/dev/shm")

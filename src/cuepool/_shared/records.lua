@@ -77,11 +77,11 @@ local clock, had_backup = time[1] * SECOND + time[2], head.eviction
 check_eviction(head, clock)
 
 local records = {head}
-for i = 2, SCOPES do records[i] = decode(stored[i], head.eviction and request.claims[i].name) end
+for i = 2, SCOPES do records[i] = decode(stored[i], head.eviction and request.updates[i].name) end
 local changed, starts, refusals, is_contended = transact(records, clock)
 
 -- The pool's record is written first, since only a script's first write can fail for lack of memory.
-for i, record in ipairs(changed) do write(KEYS[i], request.claims[i].name, record, head.eviction) end
+for i, record in ipairs(changed) do write(KEYS[i], request.updates[i].name, record, head.eviction) end
 if head.eviction then
   sweep_backup()
 elseif had_backup then

@@ -14,12 +14,11 @@ from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, NoPermissionError, NoScriptError, ResponseError
 from redis.retry import Retry
 
-from . import store
-from .ledger import TIMES
-from .store import FORMAT, Misconfigured, Refusal, Reply, Request, StoreDown, WrongFormat
+from . import ledger, protocol
+from .protocol import FORMAT, Misconfigured, Refusal, Reply, Request, StoreDown, WrongFormat
 
 _TIMEOUT = 2.0
-_CONSTANTS = {**TIMES, **{name: it for name, it in vars(store).items() if type(it) is int}}
+_CONSTANTS = {name: it for name, it in (vars(protocol) | vars(ledger)).items() if type(it) is int}
 SCRIPT = "".join(f"local {name} = {value}\n" for name, value in _CONSTANTS.items()) + "".join(
     files("cuepool._shared").joinpath(it).read_text("utf-8") for it in ("ledger.lua", "records.lua")
 )
@@ -36,7 +35,7 @@ class RedisStore:
         self._client: redis.Redis | None = None
 
     def exchange(self, request: Request) -> Reply:
-        names = [*(claim["name"] for claim in request["claims"]), "backup"]
+        names = [*(update["name"] for update in request["updates"]), "backup"]
         keys = [self._prefix + name for name in names]
         try:
             found, *answer = self._run_script(keys, json.dumps(request, separators=(",", ":")))

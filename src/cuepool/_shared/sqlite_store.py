@@ -21,8 +21,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from .folder import folder_of, make_private
-from .ledger import STEP_BACK, transact
-from .store import FORMAT, SECOND, Misconfigured, Reply, Request, StoreDown, WrongFormat
+from .ledger import MAX_CLOCK_STEP, transact
+from .protocol import FORMAT, SECOND, Misconfigured, Reply, Request, StoreDown, WrongFormat
 
 logger = logging.getLogger("cuepool")
 
@@ -129,7 +129,7 @@ class SqliteStore:
     def _transact(self, request: Request, skew: float) -> Reply:
         connection = self._connection
         assert connection is not None
-        names = [claim["name"] for claim in request["claims"]]
+        names = [update["name"] for update in request["updates"]]
         with connection:
             connection.execute("BEGIN EXCLUSIVE")
             clock = int((time.time() + skew) * SECOND)
@@ -157,7 +157,7 @@ class SqliteStore:
         before = time.time()
         os.utime(self._folder)
         stamp, after = self._folder.stat().st_mtime, time.time()
-        slack = STEP_BACK / SECOND / 2  # stamps can be coarse
+        slack = MAX_CLOCK_STEP / SECOND / 2  # stamps can be coarse
         return 0.0 if before - slack < stamp < after + slack else stamp - after
 
     def _find(self) -> tuple[int, int]:

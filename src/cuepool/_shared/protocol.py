@@ -1,7 +1,8 @@
 """The one interface of a store: a request goes in, and in one atomic step a reply comes out.
 
 Times and durations are whole microseconds on the store's clock. A *scope* is the pool as a whole,
-or one key. A *member* is one pool in one process. A *place* is a slot, or a share of a key.
+or one key. A *member* is one pool in one process. A running task holds a *slot* in the pool's
+scope and one in its key's.
 """
 
 from __future__ import annotations
@@ -17,21 +18,21 @@ BUCKETS: Final = 200
 # After a loss nothing starts for this long, so that every member has time to restore its part.
 RECOVERY: Final = 5 * SECOND // 4
 
-# Why a wish was refused.
-FULL: Final = 1  # no place is free, or it is another member's turn for it
-PACED: Final = 2
+# Why a demand was refused.
+FULL: Final = 1  # no slot is free, or it is another member's turn for it
+RATE_LIMITED: Final = 2
 HELD: Final = 3
 
 # The kinds of `Change`.
-MOVED: Final = 0  # a start came later than it was booked for
+MOVED: Final = 0  # a start came at another time than was booked, or with no booking
 RETURNED: Final = 1  # it never came
 CORRECTED: Final = 2  # its cost was not the estimate
 RESTORED: Final = 3  # the store had lost it
 
-LIFT: Final = -1  # as a claim's `hold`
+LIFT: Final = -1  # as the `hold` of a `ScopeUpdate`: end the hold
 
 
-class Quota(NamedTuple):
+class RateLimit(NamedTuple):
     """A `Rate`, as a store takes it."""
 
     unit: str  # empty for starts
@@ -51,25 +52,27 @@ class Change(NamedTuple):
     due: float  # if RESTORED, the next start on the even schedule
 
 
-class Claim(TypedDict):
+class ScopeUpdate(TypedDict):
     """What a member says of one scope."""
 
     name: str
-    places: int  # all that it holds, so to say it twice does no harm
-    limit: int  # on the places of all members, or 0 for none
-    quotas: tuple[Quota, ...]
-    terms: int  # the same for members whose limits are the same
+    slots: int  # all that it holds, so to say it twice does no harm
+    limit: int  # on the slots of all members, or 0 for none
+    rates: tuple[RateLimit, ...]
+    limits_id: int  # the same for members whose limits are the same
     hold: int  # the time until which nothing may start, 0, or LIFT
     changes: list[Change]
 
 
-class Wish(NamedTuple):
-    claim: int  # the index of its key's claim, or 0 with no key
+class WireDemand(NamedTuple):
+    """A member asks for so many starts, with one key or none, and one cost."""
+
+    scope: int  # the index of its key in `Request.updates`, or 0 with no key
     starts: int
     cost: dict[str, float]
-    # The places that each takes. A task can borrow either from the one that awaits it.
+    # The slots that each takes. A task can borrow either from the one that awaits it.
     slots: int = 1
-    key_places: int = 1
+    key_slots: int = 1
 
 
 class Request(TypedDict):
@@ -79,16 +82,16 @@ class Request(TypedDict):
     lease: int
     epoch: int  # that of the member's last reply, or 0
     seen: int  # the time of that reply
-    claims: list[Claim]  # the pool's comes first
-    wishes: list[Wish]
-    wanted: int  # the starts that it has use for, wished for or not; -1 keeps its turn as it is
+    updates: list[ScopeUpdate]  # the pool's comes first
+    demands: list[WireDemand]
+    wanted: int  # the starts that it has use for, demanded or not; -1 keeps its position in line
 
 
 class Refusal(NamedTuple):
-    claim: int
+    scope: int  # an index in `Request.updates`
     reason: int
-    opens_in: int  # as far as is known
-    ask_in: int
+    opens_in: int  # until a start may be possible, as far as is known
+    ask_in: int  # until the member should ask again
 
 
 class Reply(NamedTuple):
@@ -99,8 +102,8 @@ class Reply(NamedTuple):
     intact_until: int
     kept_until: int  # after this the store may forget everything, and has then lost nothing
     held_until: int  # the end of the latest hold on the whole pool
-    is_contended: bool  # another member waits for a place in one of these scopes
-    starts: list[list[int]]  # for each wish, how long after `now` each granted start is
+    is_contended: bool  # another member waits for a slot in one of these scopes
+    starts: list[list[int]]  # for each demand, how long after `now` each granted start is
     refusals: list[Refusal]
     eviction: str = ""  # the `maxmemory-policy` of a Redis that may evict keys
 
