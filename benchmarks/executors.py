@@ -88,6 +88,9 @@ def processes():
         results = batches.map_async(lambda batch: list(map(fn, batch)), pool=pool)
         return list(chain.from_iterable(results))
 
+    def with_batch(fn, size):
+        return pool.map(lambda batch: list(map(fn, batch)), range(size), batch=25_000)
+
     def against(peer, theirs, work, ours, fn, size, target):
         best = race({"ours": ours, peer: theirs}, fn, size, rounds=3)
         compare(work, best["ours"], peer, best[peer], target)
@@ -108,11 +111,15 @@ def processes():
                 *("calls that sum a 40 MB closure", with_map, summing(), CLOSURE_CALLS, 1),
             )
         with spawn.Pool(cores) as standard:
-            against(
-                "multiprocessing.Pool.map",
-                lambda fn, size: standard.map(fn, range(size)),
-                *("a million tiny items, in batches", in_batches, trivial, TINY_ITEMS, 0.9),
-            )
+            for work, ours, target in [
+                ("a million tiny items, in batches", in_batches, 0.9),
+                ("a million tiny items, with batch=", with_batch, 0.5),
+            ]:
+                against(
+                    "multiprocessing.Pool.map",
+                    lambda fn, size: standard.map(fn, range(size)),
+                    *(work, ours, trivial, TINY_ITEMS, target),
+                )
 
 
 def main():

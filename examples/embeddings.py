@@ -2,7 +2,8 @@
 
     python examples/embeddings.py TEXTS.txt VECTORS.jsonl
 
-Each line of the file is a text. Run the same command again to go on where it stopped.
+Each line of the file is a text. Run the same command again to go on where it stopped, or after
+adding lines anywhere: the journal knows each text, so only the new ones are embedded.
 
 The model is a stand-in, not a trained one: it adds up a random vector for each word, chosen by the
 word's hash. Like a real one, it is slow to load and refuses a batch that has too many tokens.
@@ -19,13 +20,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy
+from numpy.typing import NDArray
 
-from cuepool import Failure, PoolError, blocking, per_worker
+from cuepool import Batch, PoolError, blocking, per_worker
 
 MAX_TEXTS = 64
 MAX_TOKENS = 2000
 
 Line = tuple[int, str]  # its number and its text
+Vector = NDArray[numpy.float32]
 
 
 class HashingModel:
@@ -34,15 +37,15 @@ class HashingModel:
         time.sleep(0.3)
         self._table = numpy.random.default_rng(0).standard_normal((50_000, 32))
 
-    def embed(self, texts: list[str]) -> list[list[float]]:
+    def embed(self, texts: list[str]) -> list[Vector]:
         if sum(map(count_tokens, texts)) > MAX_TOKENS:
             raise ValueError("too many tokens in one batch")
         return [self._embed_one(text) for text in texts]
 
-    def _embed_one(self, text: str) -> list[float]:
+    def _embed_one(self, text: str) -> Vector:
         rows = [zlib.crc32(word.encode()) % len(self._table) for word in text.lower().split()]
         vector = self._table[rows].sum(axis=0)
-        return [round(float(it), 5) for it in vector / numpy.linalg.norm(vector)]
+        return numpy.asarray(vector / numpy.linalg.norm(vector), numpy.float32)
 
 
 model = per_worker(HashingModel)
@@ -52,36 +55,35 @@ def count_tokens(text: str) -> int:
     return len(text.split())
 
 
-def embed(batch: list[Line]) -> list[tuple[int, list[float]]]:
-    vectors = model().embed([text for _, text in batch])
-    return [(number, vector) for (number, _), vector in zip(batch, vectors, strict=True)]
+def embed(texts: list[str]) -> list[Vector]:
+    return model().embed(texts)
 
 
 def read_lines(path: Path) -> Iterator[Line]:
     with path.open(encoding="utf-8-sig") as file:
-        yield from ((number, text.strip()) for number, text in enumerate(file, 1) if text.strip())
-
-
-def skip(failure: Failure) -> None:
-    print(f"line {failure.input[0]} is skipped: it has more than {MAX_TOKENS} tokens")
+        for number, text in enumerate(map(str.strip, file), 1):
+            if count_tokens(text) > MAX_TOKENS:
+                print(f"line {number} is skipped: it has more than {MAX_TOKENS} tokens")
+            elif text:
+                yield number, text
 
 
 def embed_file(texts: Path, vectors: Path) -> int:
-    """The journal knows a batch by its content. With no `max_wait`, a rerun makes the same ones."""
     count, unfinished = 0, Path(f"{vectors}.partial")
+    batch = Batch(MAX_TEXTS, weight=count_tokens, max_weight=MAX_TOKENS)
     with (
         blocking.Pool(os.cpu_count() or 1, executor="process") as pool,
         unfinished.open("w", encoding="utf-8") as output,
     ):
-        for batch in (
+        for number, vector in (
             blocking.stream(read_lines(texts))
-            .batch(MAX_TEXTS, weight=lambda line: count_tokens(line[1]), max_weight=MAX_TOKENS)
-            .errors(skip)
-            .map_async(embed, pool=pool, journal=f"{vectors}.journal.jsonl")
+            .map(lambda line: line[1])  # an inserted line changes the numbers, and not the texts
+            .map_async(embed, batch=batch, pool=pool, journal=f"{vectors}.journal.jsonl")
+            .map(lambda vector, ctx: (ctx.input[0], vector))
         ):
-            for number, vector in batch:
-                print(json.dumps({"line": number, "vector": vector}), file=output)
-            count += len(batch)
+            rounded = [round(it, 5) for it in vector.tolist()]
+            print(json.dumps({"line": number, "vector": rounded}), file=output)
+            count += 1
     unfinished.replace(vectors)
     return count
 

@@ -21,7 +21,7 @@ HEADER = """\
 # mypy: disable-error-code="override, overload-overlap"
 # pyright: reportIncompatibleMethodOverride=false, reportOverlappingOverload=false
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, Self, TypeGuard, Unpack, overload
 
 from typing_extensions import TypeVar, TypeVarTuple
@@ -46,6 +46,7 @@ class _ContextSecond(Protocol[_In, _P, _Out]):
     ) -> _Out: ...
 """
 RESULTS = ("Awaitable[_R]", "_R")
+BATCH_RESULTS = ("Awaitable[Iterable[_R]]", "Iterable[_R]")
 FIELDS = "Mapping[str, Any] | Awaitable[Mapping[str, Any]]"
 
 
@@ -54,6 +55,16 @@ def method(cls, name, forms):
     mark = "    @overload\n" if len(forms) > 1 else ""
     body = f'        """{inspect.getdoc(getattr(cls, name))}"""\n'
     return "".join(f"{mark}    def {name}(self, {given}) -> {got}:\n{body}" for given, got in forms)
+
+
+def item_functions(item):
+    """Each argument and result of `fn`, the `batch` that goes with them, and an item's result."""
+    batch = "batch: int | Batch, "
+    return [
+        *((item, result, "batch: None = None, ", "_R") for result in RESULTS),
+        *((f"list[{item}]", result, batch, "_R") for result in BATCH_RESULTS),
+        (f"list[{item}]", "Awaitable[None] | None", batch, "None"),
+    ]
 
 
 def pool_class(cls, wait):
@@ -70,10 +81,11 @@ def pool_class(cls, wait):
     ]
 
     def collection(got, flag=""):
+        given = "fn: {}, items: Items[_T], *, {}**options: Unpack[MapOptions[_T]]".format
         return [
-            (f"fn: {fn}, items: Items[_T], {flag}**options: Unpack[MapOptions[_T]]", got)
-            for result in RESULTS
-            for fn in (f"Callable[[_T], {result}]", f"ItemFunction[_T, {result}]")
+            (given(fn, flag + batch), got.replace("_R", of_item))
+            for item, result, batch, of_item in item_functions("_T")
+            for fn in (f"Callable[[{item}], {result}]", f"ItemFunction[{item}, {result}]")
         ]
 
     methods = {
@@ -81,8 +93,8 @@ def pool_class(cls, wait):
         "run": [(given, wait("_R")) for given in tasks],
         "map": collection(wait("list[_R]")),
         "map_settled": collection(wait("list[Settled[_T, _R]]")),
-        "each": collection("Each[Fulfilled[_T, _R]]", "*, settled: Literal[False] = False, ")
-        + collection("Each[Settled[_T, _R]]", "*, settled: bool, "),
+        "each": collection("Each[Fulfilled[_T, _R]]", "settled: Literal[False] = False, ")
+        + collection("Each[Settled[_T, _R]]", "settled: bool, "),
     }
     # A `ctx` that comes first, or after `self`, is taken out of a wrapped function's signature.
     results = [("_R", "_R")] if wait is str else [("_Async", "_Async"), ("_R", wait("_R"))]
@@ -122,7 +134,11 @@ def chain_class(cls, heading, element, of, *, is_empty=False):
     )
     handlers = ("Callable[[Failure], object]", "RecordFunction[Failure, object]")
     methods = {
-        "map_async": steps(RESULTS, "_R", f", **options: Unpack[MapAsyncOptions[{element}]]"),
+        "map_async": [
+            (f"fn: {fn}, *, {batch}**options: Unpack[MapAsyncOptions[{element}]]", of(got))
+            for item, result, batch, got in item_functions(element)
+            for fn in (f"Callable[[{item}], {result}]", f"RecordFunction[{item}, {result}]")
+        ],
         "map": steps(RESULTS, "_R"),
         "flat_map": steps(["Awaitable[Items[_R]]", "Items[_R]"], "_R"),
         "filter": guard + steps(["object"], element),

@@ -22,6 +22,7 @@ _HOMES = {
     "._streams.map_async": "MapAsyncOptions",
     "._streams.operators": "Pipeline pipeline",
     "._streams.stream": "Stream merge stream",
+    "._values.batch": "Batch",
     "._values.breaker": "Breaker",
     "._values.checks": "Cost Duration TaskKey",
     "._values.context": "MapTaskContext RecordContext TaskContext",

@@ -2,7 +2,7 @@
 # mypy: disable-error-code="override, overload-overlap"
 # pyright: reportIncompatibleMethodOverride=false, reportOverlappingOverload=false
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, Self, TypeGuard, Unpack, overload
 
 from typing_extensions import TypeVar, TypeVarTuple
@@ -32,6 +32,7 @@ from ._streams.failure import RecordFunction as RecordFunction
 from ._streams.map_async import MapAsyncOptions as MapAsyncOptions
 from ._streams.operators import Pipeline as _Pipeline
 from ._streams.stream import Stream as _Stream
+from ._values.batch import Batch as Batch
 from ._values.breaker import Breaker as Breaker
 from ._values.checks import Cost as Cost
 from ._values.checks import Duration as Duration
@@ -84,6 +85,7 @@ from ._watching.timeline import Timeline as Timeline
 __all__ = [
     "AbortSignal",
     "Adaptive",
+    "Batch",
     "Breaker",
     "BreakerEvent",
     "BreakerOpenError",
@@ -285,7 +287,12 @@ class Pool(_Pool):
         """Run `fn(*args)` and return its result. Cancelling the caller cancels the task."""
     @overload
     def map(
-        self, fn: Callable[[_T], Awaitable[_R]], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: Callable[[_T], Awaitable[_R]],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> Coroutine[Any, Any, list[_R]]:
         """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
     @overload
@@ -293,22 +300,99 @@ class Pool(_Pool):
         self,
         fn: ItemFunction[_T, Awaitable[_R]],
         items: Items[_T],
+        *,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Coroutine[Any, Any, list[_R]]:
         """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
     @overload
     def map(
-        self, fn: Callable[[_T], _R], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: Callable[[_T], _R],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> Coroutine[Any, Any, list[_R]]:
         """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
     @overload
     def map(
-        self, fn: ItemFunction[_T, _R], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: ItemFunction[_T, _R],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> Coroutine[Any, Any, list[_R]]:
         """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
     @overload
+    def map(
+        self,
+        fn: Callable[[list[_T]], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[_R]]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
+    def map(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[_R]]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
+    def map(
+        self,
+        fn: Callable[[list[_T]], Iterable[_R]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[_R]]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
+    def map(
+        self,
+        fn: ItemFunction[list[_T], Iterable[_R]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[_R]]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
+    def map(
+        self,
+        fn: Callable[[list[_T]], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[None]]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
+    def map(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[None]]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
     def map_settled(
-        self, fn: Callable[[_T], Awaitable[_R]], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: Callable[[_T], Awaitable[_R]],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
         """Return a record of how every item ended, in input order."""
     @overload
@@ -316,18 +400,90 @@ class Pool(_Pool):
         self,
         fn: ItemFunction[_T, Awaitable[_R]],
         items: Items[_T],
+        *,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
         """Return a record of how every item ended, in input order."""
     @overload
     def map_settled(
-        self, fn: Callable[[_T], _R], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: Callable[[_T], _R],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
         """Return a record of how every item ended, in input order."""
     @overload
     def map_settled(
-        self, fn: ItemFunction[_T, _R], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: ItemFunction[_T, _R],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: Callable[[list[_T]], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: Callable[[list[_T]], Iterable[_R]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: ItemFunction[list[_T], Iterable[_R]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: Callable[[list[_T]], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[Settled[_T, None]]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Coroutine[Any, Any, list[Settled[_T, None]]]:
         """Return a record of how every item ended, in input order."""
     @overload
     def each(
@@ -336,6 +492,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: Literal[False] = False,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Fulfilled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -346,6 +503,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: Literal[False] = False,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Fulfilled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -356,6 +514,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: Literal[False] = False,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Fulfilled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -366,8 +525,75 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: Literal[False] = False,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Fulfilled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Iterable[_R]],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Iterable[_R]],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, None]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, None]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
     @overload
     def each(
@@ -376,6 +602,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: bool,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Settled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -386,6 +613,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: bool,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Settled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -396,6 +624,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: bool,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Settled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -406,8 +635,75 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: bool,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Settled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Iterable[_R]],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Iterable[_R]],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, None]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, None]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
     @overload
     def wrap(
@@ -451,23 +747,93 @@ class Stream(_Stream[_Out]):
     """A source and its operators. Nothing runs before `async for`, `to_list` or `drain`."""
     @overload
     def map_async(
-        self, fn: Callable[[_Out], Awaitable[_R]], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: Callable[[_Out], Awaitable[_R]],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Stream[_R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: RecordFunction[_Out, Awaitable[_R]], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: RecordFunction[_Out, Awaitable[_R]],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Stream[_R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: Callable[[_Out], _R], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: Callable[[_Out], _R],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Stream[_R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: RecordFunction[_Out, _R], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: RecordFunction[_Out, _R],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Stream[_R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_Out]], Awaitable[Iterable[_R]]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[_R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_Out], Awaitable[Iterable[_R]]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[_R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_Out]], Iterable[_R]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[_R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_Out], Iterable[_R]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[_R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_Out]], Awaitable[None] | None],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[None]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_Out], Awaitable[None] | None],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[None]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map(self, fn: Callable[[_Out], Awaitable[_R]]) -> Stream[_R]:
@@ -557,23 +923,93 @@ class Pipeline(_Pipeline[_In, _Out]):
     """Operators without a source. It is immutable, and each `through` gets state of its own."""
     @overload
     def map_async(
-        self, fn: Callable[[_Out], Awaitable[_R]], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: Callable[[_Out], Awaitable[_R]],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Pipeline[_In, _R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: RecordFunction[_Out, Awaitable[_R]], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: RecordFunction[_Out, Awaitable[_R]],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Pipeline[_In, _R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: Callable[[_Out], _R], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: Callable[[_Out], _R],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Pipeline[_In, _R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: RecordFunction[_Out, _R], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: RecordFunction[_Out, _R],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Pipeline[_In, _R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_Out]], Awaitable[Iterable[_R]]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Pipeline[_In, _R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_Out], Awaitable[Iterable[_R]]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Pipeline[_In, _R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_Out]], Iterable[_R]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Pipeline[_In, _R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_Out], Iterable[_R]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Pipeline[_In, _R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_Out]], Awaitable[None] | None],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Pipeline[_In, None]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_Out], Awaitable[None] | None],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Pipeline[_In, None]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map(self, fn: Callable[[_Out], Awaitable[_R]]) -> Pipeline[_In, _R]:
@@ -658,23 +1094,93 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
     """Operators without a source. It is immutable, and each `through` gets state of its own."""
     @overload
     def map_async(
-        self, fn: Callable[[_First], Awaitable[_R]], **options: Unpack[MapAsyncOptions[_First]]
+        self,
+        fn: Callable[[_First], Awaitable[_R]],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_First]],
     ) -> Pipeline[_First, _R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: RecordFunction[_First, Awaitable[_R]], **options: Unpack[MapAsyncOptions[_First]]
+        self,
+        fn: RecordFunction[_First, Awaitable[_R]],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_First]],
     ) -> Pipeline[_First, _R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: Callable[[_First], _R], **options: Unpack[MapAsyncOptions[_First]]
+        self,
+        fn: Callable[[_First], _R],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_First]],
     ) -> Pipeline[_First, _R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: RecordFunction[_First, _R], **options: Unpack[MapAsyncOptions[_First]]
+        self,
+        fn: RecordFunction[_First, _R],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_First]],
     ) -> Pipeline[_First, _R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_First]], Awaitable[Iterable[_R]]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_First]],
+    ) -> Pipeline[_First, _R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_First], Awaitable[Iterable[_R]]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_First]],
+    ) -> Pipeline[_First, _R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_First]], Iterable[_R]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_First]],
+    ) -> Pipeline[_First, _R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_First], Iterable[_R]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_First]],
+    ) -> Pipeline[_First, _R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_First]], Awaitable[None] | None],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_First]],
+    ) -> Pipeline[_First, None]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_First], Awaitable[None] | None],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_First]],
+    ) -> Pipeline[_First, None]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map(self, fn: Callable[[_First], Awaitable[_R]]) -> Pipeline[_First, _R]:

@@ -10,7 +10,7 @@ the middle of a step, and `proceed` acts on it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import copy_context
 from functools import partial
 from types import CoroutineType
@@ -42,6 +42,7 @@ from .sources import END, WAIT, Gap, Source
 if TYPE_CHECKING:
     from .._journal.journal import Journal
     from .._scheduler.bounds import Bounds
+    from .._values.batch import Batch
     from .journaling import Journaling
 
 READING: Final = 0
@@ -73,13 +74,16 @@ class Recipe(NamedTuple):
     priority: Callable[[Any], Any] | None
     buffer: int | None  # the window; None follows the pool's concurrency
     journal: Journal | None
+    batch: Batch | None  # if so, `fn` takes a list, and the feed is a `BatchFeed`
 
 
 class Rules(Work):
     """What differs between a collection and a stage of a stream. One object serves one feed."""
 
     most_calls: int | None = None  # at once, if that is not up to the pool alone
+    sequence: Sequence[Any] | None = None  # the whole input, if it can be read again
     tracks_records = False  # each job carries its record's context
+    handles_errors = False  # a later stage may deal with a record error
     stop_halts_call = False  # a requested stop drops even the results that are waiting
     shape: Callable[..., Any] | None = None  # a success, from the fields of `Fulfilled`
 
@@ -215,7 +219,7 @@ class Feed(Submitter):
         if recipe.journal is not None:
             from . import journaling
 
-            self.journal = journaling.Journaling(self, recipe.journal, recipe.fn)
+            self.journal = journaling.Journaling(self, recipe.journal, recipe.fn, rules.sequence)
             runs_user_code = True
         self._reader_context = copy_context() if runs_user_code else None
         self._is_inert = type(source) is SyncSource and not runs_user_code  # a list, say
@@ -252,6 +256,18 @@ class Feed(Submitter):
 
     def room(self) -> float:
         return self.window - self.open
+
+    @property
+    def items_read(self) -> int:
+        return self.read
+
+    @property
+    def items_done(self) -> int:
+        return self.read - len(self.live) - self.cancelled
+
+    def left_over(self) -> Iterator[tuple[int, Any]]:
+        """The index and item of each that was read, and that has no job."""
+        return iter(())
 
     # Reading
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -33,8 +33,11 @@ class Owner(Protocol):
 
 
 class Journaling:
-    def __init__(self, feed: Owner, journal: Journal, fn: Callable[..., Any]) -> None:
+    def __init__(
+        self, feed: Owner, journal: Journal, fn: Callable[..., Any], sequence: Sequence[Any] | None
+    ) -> None:
         self._feed = feed
+        self._sequence = sequence
         self._id = journal.id
         self._run = JournalRun(journal, fn)
         self._loading = self._open()
@@ -50,8 +53,8 @@ class Journaling:
 
     def _open(self) -> Iterator[None]:
         yield from self._run.open()
-        if (items := getattr(self._feed.rules, "_sequence", None)) is not None:  # type: ignore[attr-defined]
-            yield from self._run.preview(items)
+        if self._sequence is not None:
+            yield from self._run.preview(self._sequence)
 
     def load(self, must_rest: Callable[[], bool]) -> bool:
         """Go on opening the file. Returns whether items may be read."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Sequence, Sized
-from itertools import islice
+from collections.abc import Iterator, Sized
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 from .._driver.driver import Driver
@@ -12,7 +12,7 @@ from .._feed.call import Call
 from .._feed.consuming import Claim, Consumable
 from .._feed.feed import Feed, Recipe, Rules
 from .._feed.inputs import open_source
-from .._feed.outlet import Outlet
+from .._feed.plain_or_batched import feed_class, outlet_of, results_of
 from .._feed.sinks import ListSink, QueueSink, Sink
 from .._feed.sources import Source
 from .._jobs.job import FAILED, Job, Terms
@@ -45,14 +45,13 @@ class Collection(NamedTuple):
 
     def open(self, call: Call, rules: ItemRules, sink: Sink) -> Feed:
         source = open_source(call, self.items)
-        feed = Feed(call, self.driver, self.terms, self.recipe, source, rules, sink)
+        feed = feed_class(self.recipe)(
+            call, self.driver, self.terms, self.recipe, source, rules, sink
+        )
         if self.progress:
             from .._watching.progress import ProgressBar
 
-            def count_done() -> int:
-                return feed.read - len(feed.live) - feed.cancelled
-
-            ProgressBar(call, self.progress, self.items, count_done)
+            ProgressBar(call, self.progress, self.items, lambda: feed.items_done)
         return feed
 
 
@@ -62,7 +61,7 @@ class ItemRules(Rules):
     def __init__(self, collection: Collection, *, gives_records: bool) -> None:
         items = collection.items
         self._fails_fast = not collection.settled
-        self._sequence: Sequence[Any] | None = items if checks.is_sequence(items) else None
+        self.sequence = items if checks.is_sequence(items) else None
         self._was_interrupted = False
         self._unread: Iterator[Any] | None = None
         if gives_records:
@@ -137,18 +136,25 @@ class ItemRules(Rules):
             feed.abandon(reason)
 
     def has_read_all(self, feed: Feed) -> bool:
-        sequence = self._sequence
+        sequence = self.sequence
         return feed.is_exhausted or (sequence is not None and feed.read >= len(sequence))
 
     def unread(self, feed: Feed) -> Iterator[Any]:
-        """For a settled form that was stopped, a record for each remaining item of a sequence."""
-        if self._fails_fast or feed.stopped is None or self._sequence is None:
+        """For a settled form that ended early, a record for each item that has had no job.
+
+        Those are what was read for a batch, and if it was stopped, the rest of a sequence.
+        """
+        if self._fails_fast:
             return iter(())
-        if self._unread is None and feed.error is None:
-            reason, feed.is_exhausted = feed.stopped[0], True
-            remaining = islice(enumerate(self._sequence), feed.read, None)
+        if self._unread is None:
+            reason = feed.error if feed.stopped is None else feed.stopped[0]
+            remaining = feed.left_over()
+            if feed.stopped is not None and feed.error is None and self.sequence is not None:
+                feed.is_exhausted = True
+                rest = islice(enumerate(self.sequence), feed.items_read, None)
+                remaining = chain(remaining, rest)
             self._unread = (self._cancelled(index, item, reason, 0) for index, item in remaining)
-        return self._unread or iter(())
+        return self._unread
 
 
 async def run_map(collection: Collection) -> list[Any]:
@@ -160,9 +166,9 @@ async def run_map(collection: Collection) -> list[Any]:
         while not feed.is_over:
             await call.wait()
         if collection.settled:
-            return _all_records(feed, sink.take(feed.read) + list(rules.unread(feed)))
+            return _all_records(feed, results_of(feed, sink, rules.unread(feed)))
         feed.raise_ending()
-        return sink.take(feed.read)
+        return results_of(feed, sink)
     finally:
         sink.take(0)  # an error refers to this frame, and need not keep the values
         if call.stop():
@@ -175,7 +181,7 @@ def _all_records(feed: Feed, records: list[Any]) -> list[Any]:
         feed.error, BreakerOpenError | SharedStoreError | EveryItemFails | PoolDeadlockError
     ) or (feed.journal is not None and feed.error is feed.journal.error)
     if feed.error is not None and not is_own:
-        message = f"the input raised after {feed.read} items, whose records are in .results"
+        message = f"the input raised after {len(records)} items, whose records are in .results"
         feed.error = chained(PoolError(message), feed.error)
     try:
         feed.raise_ending()
@@ -198,4 +204,4 @@ class Each(Consumable[T_co]):
         rules = ItemRules(self._collection, gives_records=True)
         sink = QueueSink(in_input_order=False)
         feed = self._collection.open(call, rules, sink)
-        return Outlet(feed, sink, lambda: rules.unread(feed))
+        return outlet_of(feed, sink, lambda: rules.unread(feed))

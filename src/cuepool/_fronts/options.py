@@ -37,6 +37,7 @@ from .._values.signal import AbortSignal
 if TYPE_CHECKING:
     from .._journal.journal import Journal
     from .._shared.option import Shared
+    from .._values.batch import Batch
     from .._values.breaker import Breaker
     from .._values.fair import Fair
     from .._values.hooks import Hooks
@@ -76,11 +77,12 @@ class ItemFunction(Protocol[T_contra, R_co]):
     def __call__(self, item: T_contra, /, *, ctx: MapTaskContext[T_contra]) -> R_co: ...
 
 
-def refuse_unknown(function: str, options: Given, declared: Any) -> None:
-    """Raise what Python would for a keyword that is not in the class `declared`."""
+def refuse_unknown(function: str, options: Given, declared: Any, *others: str) -> None:
+    """Raise what Python would for a keyword that is not in the class `declared`, or in `others`."""
     if not options.keys() <= declared.__optional_keys__:
-        unknown = next(name for name in options if name not in declared.__optional_keys__)
-        raise TypeError(f"{function}() got an unexpected keyword argument {unknown!r}")
+        for name in options:
+            if name not in declared.__optional_keys__ and name not in others:
+                raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
 
 
 # The pool
@@ -324,7 +326,7 @@ def check_labels(options: Given) -> tuple[TaskKey, Labels]:
 
 
 class ItemOptions(CallOptions, Generic[T], total=False):
-    """What collections share with `map_async`."""
+    """What collections share with `map_async`, but for `batch`, which changes the type of `fn`."""
 
     key: Callable[[T], TaskKey] | Callable[[T, int], TaskKey] | None
     buffer: int | None
@@ -353,7 +355,16 @@ def check_recipe(fn: object, options: Given) -> Recipe:
         _item_function("priority", options.get("priority"), "priority(item)"),
         None if buffer is None else checks.count("buffer", buffer),
         _check_journal(options.get("journal")),
+        _check_batch(options.get("batch")),
     )
+
+
+def _check_batch(batch: object) -> Batch | None:
+    if batch is None:
+        return None
+    from .._values.batch import check_batch
+
+    return check_batch(batch)
 
 
 def _check_journal(journal: Any) -> Journal | None:

@@ -149,7 +149,7 @@ class Pool:
     def _collection(
         self, method: str, fn: Any, items: Any, settled: bool, options: Given
     ) -> Collection:
-        refuse_unknown(method, options, MapOptions)
+        refuse_unknown(method, options, MapOptions, "batch")
         if not callable(fn) and callable(items) and checks.is_iterable(fn):
             raise PoolValidationError(
                 "fn and items are swapped: the function comes first, "

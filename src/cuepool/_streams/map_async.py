@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from .._driver.driver import Driver
 from .._feed.feed import ABANDONED, Feed, Recipe, Rules
 from .._feed.outlet import Outlet
+from .._feed.plain_or_batched import feed_class, outlet_of
 from .._feed.sinks import QueueSink
 from .._feed.sources import NOTHING, Gap
 from .._fronts.options import Given, ItemOptions, check_recipe, check_terms, refuse_unknown
@@ -70,7 +71,7 @@ class Settings(NamedTuple):
 
 
 def check_settings(fn: object, options: Given) -> Settings:
-    refuse_unknown("map_async", options, MapAsyncOptions)
+    refuse_unknown("map_async", options, MapAsyncOptions, "batch")
     recipe, given_pool = check_recipe(fn, options), options.get("pool")
     pool = given_pool._pool if isinstance(given_pool, PoolFront) else given_pool
     if pool is not None and not isinstance(pool, Pool):
@@ -117,7 +118,8 @@ def open_map_async(settings: Settings, open_upstream: Opener, scope: Scope) -> O
     terms = check_terms(driver, inherited, settings.options)
     rules, sink = _RecordRules(settings, terms, scope), QueueSink(settings.ordered)
     upstream = open_upstream(Scope(scope.call, rules.tracks_records, scope.handled, yields=True))
-    return Outlet(Feed(scope.call, driver, terms, recipe, upstream, rules, sink), sink)
+    feed = feed_class(recipe)(scope.call, driver, terms, recipe, upstream, rules, sink)
+    return outlet_of(feed, sink)
 
 
 async def _ask_and_record(
@@ -137,7 +139,7 @@ class _RecordRules(Rules):
 
     def __init__(self, settings: Settings, terms: Terms, scope: Scope) -> None:
         self._handler = settings.on_fail
-        self._is_handled = scope.handled
+        self.handles_errors = scope.handled
         self._owns_driver = settings.pool is None
         # A lease that runs out aborts the signal of an attempt, as a timeout does.
         self._is_leased = isinstance(settings.pool, Pool) and any(
@@ -195,7 +197,7 @@ class _RecordRules(Rules):
 
     def take_record_error(self, feed: Feed, gap: Gap) -> None:
         feed.insert(FAILED, gap)
-        if feed.recipe.key is not None and not self._is_handled:
+        if feed.recipe.key is not None and not self.handles_errors:
             # Its key is unknown, so any later record might overtake it. None would be delivered.
             feed.stop_reading()
 
@@ -219,7 +221,7 @@ class _RecordRules(Rules):
         error = job.value if job.outcome == FAILED else PoolCancelledError(job.value)
         if not isinstance(error, Exception) or isinstance(error, FatalError):
             self._end_stream(feed, error)
-        elif not self._is_handled and job.key is not None:
+        elif not self.handles_errors and job.key is not None:
             self._barred_keys.add(job.key)
             feed.may_turn_away = True
         job.value = Gap(error, job.args[0], job.attempt)

@@ -143,7 +143,7 @@ def _without_replays(feeds: list[Any], done: int) -> tuple[int, float]:
     if feed is None or not (replayed := feed.journal.replayed):
         return 0, done
     # By their share, since later stages may batch or drop records.
-    ended = feed.read - len(feed.live) - feed.cancelled
+    ended = max(feed.items_done, replayed)
     return replayed, done * (ended - replayed) / ended
 
 

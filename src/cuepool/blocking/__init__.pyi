@@ -2,12 +2,13 @@
 # mypy: disable-error-code="override, overload-overlap"
 # pyright: reportIncompatibleMethodOverride=false, reportOverlappingOverload=false
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, Self, TypeGuard, Unpack, overload
 
 from typing_extensions import TypeVar, TypeVarTuple
 
 from .. import (
+    Batch,
     Duration,
     Failure,
     Fulfilled,
@@ -143,7 +144,12 @@ class Pool(_Pool):
         """Run `fn(*args)` and return its result."""
     @overload
     def map(
-        self, fn: Callable[[_T], Awaitable[_R]], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: Callable[[_T], Awaitable[_R]],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> list[_R]:
         """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
     @overload
@@ -151,22 +157,99 @@ class Pool(_Pool):
         self,
         fn: ItemFunction[_T, Awaitable[_R]],
         items: Items[_T],
+        *,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> list[_R]:
         """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
     @overload
     def map(
-        self, fn: Callable[[_T], _R], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: Callable[[_T], _R],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> list[_R]:
         """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
     @overload
     def map(
-        self, fn: ItemFunction[_T, _R], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: ItemFunction[_T, _R],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> list[_R]:
         """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
     @overload
+    def map(
+        self,
+        fn: Callable[[list[_T]], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[_R]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
+    def map(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[_R]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
+    def map(
+        self,
+        fn: Callable[[list[_T]], Iterable[_R]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[_R]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
+    def map(
+        self,
+        fn: ItemFunction[list[_T], Iterable[_R]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[_R]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
+    def map(
+        self,
+        fn: Callable[[list[_T]], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[None]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
+    def map(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[None]:
+        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    @overload
     def map_settled(
-        self, fn: Callable[[_T], Awaitable[_R]], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: Callable[[_T], Awaitable[_R]],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> list[Settled[_T, _R]]:
         """Return a record of how every item ended, in input order."""
     @overload
@@ -174,18 +257,90 @@ class Pool(_Pool):
         self,
         fn: ItemFunction[_T, Awaitable[_R]],
         items: Items[_T],
+        *,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> list[Settled[_T, _R]]:
         """Return a record of how every item ended, in input order."""
     @overload
     def map_settled(
-        self, fn: Callable[[_T], _R], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: Callable[[_T], _R],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> list[Settled[_T, _R]]:
         """Return a record of how every item ended, in input order."""
     @overload
     def map_settled(
-        self, fn: ItemFunction[_T, _R], items: Items[_T], **options: Unpack[MapOptions[_T]]
+        self,
+        fn: ItemFunction[_T, _R],
+        items: Items[_T],
+        *,
+        batch: None = None,
+        **options: Unpack[MapOptions[_T]],
     ) -> list[Settled[_T, _R]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: Callable[[list[_T]], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[Settled[_T, _R]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[Settled[_T, _R]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: Callable[[list[_T]], Iterable[_R]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[Settled[_T, _R]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: ItemFunction[list[_T], Iterable[_R]],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[Settled[_T, _R]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: Callable[[list[_T]], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[Settled[_T, None]]:
+        """Return a record of how every item ended, in input order."""
+    @overload
+    def map_settled(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> list[Settled[_T, None]]:
         """Return a record of how every item ended, in input order."""
     @overload
     def each(
@@ -194,6 +349,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: Literal[False] = False,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Fulfilled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -204,6 +360,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: Literal[False] = False,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Fulfilled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -214,6 +371,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: Literal[False] = False,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Fulfilled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -224,8 +382,75 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: Literal[False] = False,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Fulfilled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Iterable[_R]],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Iterable[_R]],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, None]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        settled: Literal[False] = False,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Fulfilled[_T, None]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
     @overload
     def each(
@@ -234,6 +459,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: bool,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Settled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -244,6 +470,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: bool,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Settled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -254,6 +481,7 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: bool,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Settled[_T, _R]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
@@ -264,8 +492,75 @@ class Pool(_Pool):
         items: Items[_T],
         *,
         settled: bool,
+        batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Settled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[Iterable[_R]]],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Iterable[_R]],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Iterable[_R]],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, _R]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: Callable[[list[_T]], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, None]]:
+        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    @overload
+    def each(
+        self,
+        fn: ItemFunction[list[_T], Awaitable[None] | None],
+        items: Items[_T],
+        *,
+        settled: bool,
+        batch: int | Batch,
+        **options: Unpack[MapOptions[_T]],
+    ) -> Each[Settled[_T, None]]:
         """Yield a record for every item as it ends. A slow consumer slows the reading."""
     @overload
     def wrap(
@@ -292,23 +587,93 @@ class Stream(_Stream[_Out]):
     """A source and its operators. Nothing runs before `for`, `to_list` or `drain`."""
     @overload
     def map_async(
-        self, fn: Callable[[_Out], Awaitable[_R]], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: Callable[[_Out], Awaitable[_R]],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Stream[_R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: RecordFunction[_Out, Awaitable[_R]], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: RecordFunction[_Out, Awaitable[_R]],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Stream[_R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: Callable[[_Out], _R], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: Callable[[_Out], _R],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Stream[_R]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map_async(
-        self, fn: RecordFunction[_Out, _R], **options: Unpack[MapAsyncOptions[_Out]]
+        self,
+        fn: RecordFunction[_Out, _R],
+        *,
+        batch: None = None,
+        **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Stream[_R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_Out]], Awaitable[Iterable[_R]]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[_R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_Out], Awaitable[Iterable[_R]]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[_R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_Out]], Iterable[_R]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[_R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_Out], Iterable[_R]],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[_R]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: Callable[[list[_Out]], Awaitable[None] | None],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[None]:
+        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    @overload
+    def map_async(
+        self,
+        fn: RecordFunction[list[_Out], Awaitable[None] | None],
+        *,
+        batch: int | Batch,
+        **options: Unpack[MapAsyncOptions[_Out]],
+    ) -> Stream[None]:
         """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
     @overload
     def map(self, fn: Callable[[_Out], Awaitable[_R]]) -> Stream[_R]:
