@@ -10,7 +10,16 @@ import pytest
 from cuepool import Adaptive, Pool, PoolDeadlockError, merge, stream
 
 from ..loops import now
-from ..pool.support import Work, assert_whole, by_each, ending_of, nap, same
+from ..pool.support import (
+    Work,
+    assert_whole,
+    by_each,
+    ending_of,
+    every_collection,
+    later,
+    nap,
+    same,
+)
 
 
 async def by_gather(call):
@@ -254,10 +263,22 @@ async def test_slow_work_on_their_items_is_no_deadlock(reader):
     assert [len(it) for it in endings] == [9] * 3
 
 
-async def test_the_error_names_the_generator_as_the_cause():
+@every_collection
+async def test_the_error_names_the_generator_as_the_cause(collect):
     pool = Pool(1)
     with pytest.raises(PoolDeadlockError, match="wrapped generator"):
-        await pool.map(same, pages_of(pool))
+        await collect(pool, same, pages_of(pool))
+
+
+async def test_a_queue_that_is_full_of_tasks_which_wait_for_a_generators_key_does_not_stop_it():
+    @(pool := Pool(9, max_queued=1)).wrap(key=lambda: "k")
+    async def pages():
+        for page in range(3):
+            yield await nap(1) and page
+
+    later(0.5, partial(pool.add, same, 0, key="k"))
+    assert await endings_of([pool.map(same, pages(), key=str)]) == [[0, 1, 2]]
+    await pool.drain()
 
 
 @pytest.mark.parametrize("slow", ["generator", "operator"])

@@ -8,6 +8,7 @@ import pytest
 
 from cuepool import (
     AbortSignal,
+    Breaker,
     Pool,
     PoolCancelledError,
     PoolDeadlineError,
@@ -270,3 +271,12 @@ def test_the_end_of_the_loop_closes_it_once(is_its_reader_running, caplog):
 
     run(main())
     assert (reply.ends, load(pool), caplog.messages) == ([1], (0, 0, 0), [])
+
+
+async def test_the_first_item_of_a_probe_closes_the_breaker():
+    pool, reply = Pool(4, breaker=Breaker(1)), Reply([Boom], [0, 600])
+    items = pool.wrap(reply.items)
+    assert (await read(items()), pool.stats().breaker) == ([Boom], "open")
+    async with aclosing(items()) as probe:
+        await anext(probe)
+        assert pool.stats().breaker == "closed"

@@ -63,6 +63,7 @@ class Steps(Protocol):
     def judge(self, job: Job, failure: AttemptFailure) -> None: ...
     def note_blocking(self, job: Job, seconds: float) -> None: ...
     def step_aside(self, job: Job) -> None: ...
+    def jobs_in_task(self, task: asyncio.Task[Any]) -> list[Job]: ...
     def refuse_retry(self, job: Job, delay: float) -> Exception | None: ...
     def back_off(self, job: Job, error: BaseException, delay: float) -> None: ...
     def report_overdue(self, job: Job, error: BaseException) -> None: ...
@@ -284,6 +285,18 @@ class Attempt:
             self._is_overdue = True
             note_origin(self.job, error)
             self.driver.report_overdue(self.job, error)
+            lender = self.job.labels.stands_for
+            if lender is None or lender.group.timeout == self.job.group.timeout:
+                return
+            if self.unstoppable and isinstance(lender.running, Attempt):
+                lender.running.report_timeout(error)  # it has no such timeout of its own
+
+    @property
+    def cannot_be_stopped(self) -> bool:
+        """Whether it, or a wrapped call that it awaits, is waiting for a call that runs on."""
+        jobs = self.driver.jobs_in_task(self.task)
+        innermost = jobs[-1].running if self.job in jobs else None
+        return self.unstoppable or (isinstance(innermost, Attempt) and innermost.unstoppable)
 
     def _interrupt(self) -> Interruption:
         if self.interruption is None:
@@ -356,6 +369,8 @@ class Attempt:
             driver.judge(job, failure)
             if outcome == BACKOFF:
                 delay = max(cast(float, value), failure.min_delay)
+                if driver.limits.skips_waits:
+                    delay = 0.0
                 if (late := driver.refuse_retry(job, delay)) is not None:
                     return FAILED, chained(late, error, replace=True)
                 self._clear()

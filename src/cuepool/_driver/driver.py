@@ -57,6 +57,7 @@ from .clock import Alarm, Clock, Timeouts
 from .gate_host import PoolAsHost, Reader
 from .limits import Limits, limit_of
 from .waits import Waits
+from .watchdog import SharedSlots
 from .workers import ShutdownSentinel, Workers
 
 logger = logging.getLogger("cuepool")
@@ -103,6 +104,7 @@ class Driver:
         self.limits = Limits(PoolAsHost(self), self._resize_windows)
         self.runners: dict[object, Runner] = {}  # the pool's own threads and processes
         self.hook_calls: deque[tuple[list[NamedHook], object]] = deque()  # each with its event
+        self.shared_slots: SharedSlots | None = None
         self.retried = 0
         self.is_entered = False  # by a `with` block, for which threads and processes stay
         self.is_closed = False  # to new work
@@ -434,6 +436,12 @@ class Driver:
             self.advance()
         return made
 
+    def follow_no_waiting(self) -> None:
+        unbegun = [it for it in self.workers.jobs() if it.state == RUNNING and it.began is None]
+        self.limits.skip_waits(Limits.blocks_that_skip_waits > 0, unbegun, self.clock.now())
+        if self.scheduler.has_jobs:
+            self.advance()
+
     # Deadlines
 
     def need_deadlines(self) -> None:
@@ -489,6 +497,9 @@ class Driver:
         lane = self.scheduler.lanes.get(key)
         return [] if lane is None else [*lane.waiting(), *self._backoffs.get(lane, ())]
 
+    def jobs_in_task(self, task: asyncio.Task[Any]) -> list[Job]:
+        return self.workers.holdings.of(id(task))
+
     def jobs(self) -> list[Job]:
         return self.waiting_jobs() + self.workers.jobs()
 
@@ -500,8 +511,13 @@ class Driver:
         self.advance(*feeds)
 
     def cancel_key(self, key: Hashable, reason: object) -> None:
-        running = [job for job in self.workers.jobs() if job.key is key or job.key == key]
-        self.cancel(self.waiting_jobs(key) + running, reason)
+        lane = self.scheduler.lanes.get(key)
+        if lane is None:
+            return
+        jobs = self.waiting_jobs(key) + lane.running_jobs()
+        if len(jobs) < lane.queued + lane.running + lane.retrying:  # some await their retry policy
+            jobs += [it for it in self.workers.jobs() if it.lane is lane and it.state == BACKOFF]
+        self.cancel([*jobs, *self.workers.key_borrowers.get(lane, ())], reason)
 
     def clear_queue(self, reason: object, key: Hashable = None) -> int:
         feeds = list(self.feeds) if key is None else []
@@ -647,6 +663,17 @@ def call_safely(name: str, hook: Callable[..., object], *details: object) -> Non
         raise
     except BaseException:
         logger.exception("the %s hook raised; the task is not affected", name)
+
+
+def skip_waits(change: int) -> None:
+    """A block of `testing.no_waiting` has begun (+1) or ended (-1), on any thread."""
+    Limits.blocks_that_skip_waits += change
+    for driver in list(_drivers):
+        is_elsewhere = asyncio._get_running_loop() is not driver.loop
+        if driver.is_busy() and driver.loop.is_running() and is_elsewhere:
+            call_from_anywhere(driver.loop, driver.follow_no_waiting)
+        else:
+            driver.follow_no_waiting()
 
 
 def _after_fork() -> None:

@@ -37,15 +37,12 @@ holders: ContextVar[list[tuple[int, Holdings]]] = ContextVar("cuepool.holders")
 
 def note_holder(task_id: int, holdings: Holdings) -> None:
     """The current task, whose id is given, is about to run a job of that pool."""
-    entry, known = (task_id, holdings), holders.get(None)
-    if known is None:
-        holders.set([entry])
-    elif entry not in known:
-        entries = [entry, *(it for it in known if it[1].of(it[0]))]
-        if known[0][0] == task_id:
-            known[:] = entries  # setting the variable would keep a worker from being reused
-        else:
-            holders.set(entries)
+    entry, known = (task_id, holdings), holders.get([])
+    entries = [entry, *(it for it in known if it != entry and it[1].of(it[0]))]
+    if known and known[0][0] == task_id:
+        known[:] = entries  # setting the variable would keep a worker from being reused
+    else:
+        holders.set(entries)
 
 
 def enclosing_jobs() -> list[Job]:

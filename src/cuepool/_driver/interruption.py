@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from .._jobs.job import Delivery, Job
 from .._values.errors import PoolTimeoutError
+from .._values.retry import total_delay
 from .._values.signal import AbortSignal
 
 logger = logging.getLogger("cuepool")
@@ -21,11 +22,13 @@ class Interruptible(Protocol):
     """The attempt."""
 
     signal: AbortSignal | None
-    unstoppable: bool
     ran_for: Callable[[], float] | None
 
     @property
     def task(self) -> asyncio.Task[Any]: ...
+
+    @property
+    def cannot_be_stopped(self) -> bool: ...
 
     def report_timeout(self, error: PoolTimeoutError) -> None: ...
 
@@ -40,6 +43,7 @@ class Interruption:
         "_job",
         "_logged",
         "_make_error",
+        "_retry_timer",
         "cancel_request",
         "cancels_sent",
         "timed_out",
@@ -50,6 +54,7 @@ class Interruption:
         self._job = job
         self._grace = grace
         self._grace_timer: asyncio.TimerHandle | None = None
+        self._retry_timer: asyncio.TimerHandle | None = None
         self._is_out_of_time = self._logged = self._is_over = self.timed_out = False
         self._make_error: Callable[[], PoolTimeoutError] | None = None  # for the job's deadline
         self.cancels_sent = 0
@@ -81,7 +86,7 @@ class Interruption:
         # An error of its own: the one that the caller gets leads back to the signal.
         self._strike(self.timeout_error(), "now")
         may_recover = self._make_error is None and self._job.group.may_recover(self._job)
-        if self._attempt.unstoppable and not may_recover:
+        if self._attempt.cannot_be_stopped and not may_recover:
             detail = "; the call cannot be stopped and is still running"
             self._attempt.report_timeout(self.timeout_error(detail))
 
@@ -102,8 +107,9 @@ class Interruption:
     def close(self) -> None:
         """Leave the task as it was, with none of these cancellations counting against it."""
         self._is_over = True
-        if self._grace_timer is not None:
-            self._grace_timer.cancel()
+        for timer in (self._grace_timer, self._retry_timer):
+            if timer is not None:
+                timer.cancel()
         for _ in range(self.cancels_sent):
             self._attempt.task.uncancel()
 
@@ -135,8 +141,28 @@ class Interruption:
                 self._job.describe(),
                 self._grace,
             )
-        if self.timed_out:
-            detail = f" and was still running after {self._grace:g} s of grace"
-            self._attempt.report_timeout(self.timeout_error(f"{detail}, so it is not retried"))
-        elif self._is_out_of_time:
-            self._run_out()
+        if not self.timed_out:
+            if self._is_out_of_time:
+                self._run_out()
+        elif self._retry_timer is None and (seconds := self._time_of_retries()):
+            loop = self._attempt.task.get_loop()
+            self._retry_timer = loop.call_later(seconds, self._give_up, f" and {seconds:g} s more")
+        else:
+            self._give_up("")
+
+    def _time_of_retries(self) -> float:
+        """How long the job's remaining attempts could take, if this one runs off the loop.
+
+        Such a call had no way to hear of its timeout, so its retry waits for that long.
+        """
+        attempt, job = self._attempt, self._job
+        retry, timeout = job.group.retry, job.group.timeout
+        is_off_loop = attempt.cannot_be_stopped or attempt.ran_for is not None
+        if not is_off_loop or retry is None or timeout is None or self._make_error is not None:
+            return 0.0
+        made = job.charged_attempts
+        return max(retry.attempts - made, 0) * timeout + total_delay(retry, after=made)
+
+    def _give_up(self, extra: str) -> None:
+        detail = f" and was still running after {self._grace:g} s of grace{extra}"
+        self._attempt.report_timeout(self.timeout_error(f"{detail}, so it is not retried"))

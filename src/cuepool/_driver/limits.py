@@ -35,12 +35,15 @@ logger = logging.getLogger("cuepool")
 
 
 class Limits:
+    blocks_that_skip_waits = 0  # of `testing.no_waiting`, which are open in this process
+
     def __init__(self, host: PoolAsHost, on_resize: Callable[[], None]) -> None:
         self.host = host
         self._scheduler = host.scheduler
         self._events = host.events
         self._on_resize = on_resize
         self._watchers: list[Listener] = []
+        self.skips_waits = Limits.blocks_that_skip_waits > 0
         self.per_key: int | Callable[[Any], int] | Adaptive = 1
         self.key_limit: int | Callable[[Any], int] = 1  # what `per_key` comes to
         self.overload: Callable[[Exception], object] | None = None
@@ -72,12 +75,34 @@ class Limits:
             self.outages,
             self.shared,
         ]
+        if self.skips_waits:
+            candidates, rates = [self.fair, self.pauses, self.deadlines], None
         if self.holds is not None:
             self.holds.pool_adapts = self.adaptive is not None
             self.holds.keys_adapt = self.key_adaptive is not None
         self._scheduler.gates = gates = [gate for gate in candidates if gate is not None]
         self._events.connect([*gates, *(rates.counters if rates else ()), *self._watchers])
         self._scheduler.on_admit = self._events.admitted
+
+    def skip_waits(self, is_wanted: bool, unbegun: list[Job], now: float) -> None:
+        """Disconnect the gates that make jobs wait for a time, or connect them again.
+
+        `unbegun` are the jobs that have a slot and have yet to start.
+        """
+        if is_wanted == self.skips_waits:
+            return
+        before, self.skips_waits = self._scheduler.gates, is_wanted
+        self._connect()
+        for counter in self.rates.counters if self.rates and not self.shared else ():
+            for job in unbegun:
+                (counter.withdrawn if is_wanted else counter.admitted)(job, now)
+        for gate in before:
+            if gate not in self._scheduler.gates:
+                gate.forget_jobs()
+                gate.idle()
+        self._scheduler.wake(inf)
+        for key in list(self._scheduler.lanes):
+            self._scheduler.reopen(key)
 
     def add_watchers(self, watchers: list[Listener]) -> None:
         """Let these hear what the gates hear, after them."""

@@ -11,7 +11,7 @@ import asyncio
 import gc
 import logging
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextvars import Context
 from functools import partial
 from typing import Any, Final, NamedTuple, Protocol
@@ -33,6 +33,7 @@ logger = logging.getLogger("cuepool")
 # All in seconds.
 _FIRST_INTERVAL: Final = 0.001
 _LONGEST_INTERVAL: Final = 1.0
+_ASK_OTHERS_AFTER: Final = 0.1
 _COLLECT_AFTER: Final = 1.0
 _COLLECT_EVERY: Final = 10.0
 _LOG_AFTER: Final = 10.0
@@ -40,11 +41,21 @@ _LOG_AFTER: Final = 10.0
 _DEEPEST: Final = 100  # tasks that await tasks
 
 
+class SharedSlots(Protocol):
+    """What it needs of a pool whose slots are shared: see `_shared/stuck_slots.py`."""
+
+    @property
+    def name(self) -> Hashable: ...
+    def is_pool_full(self) -> bool: ...
+    def report(self, count: int, now: float) -> bool: ...
+
+
 class WatchedPool(Protocol):
     """What the watchdog needs of a driver."""
 
     scheduler: Scheduler
     workers: Workers
+    shared_slots: SharedSlots | None
 
     def make_room(self, no_slot_left: bool) -> bool: ...
 
@@ -109,13 +120,16 @@ class Analysis(Prospects):
         finally:
             self._following.remove(future)
 
+    def stuck_pools(self) -> list[WatchedPool]:
+        clear_all_that_can_end(self, self._blocked)
+        return list({_pool_of(job): None for job in self.stuck})
+
     def deadlock(self) -> tuple[asyncio.Future[None], Exception] | None:
         """The wait to fail, and its error. None if no job is stuck, or a pool could add a slot."""
-        clear_all_that_can_end(self, self._blocked)
-        for pool in {_pool_of(job): None for job in self.stuck}:
-            if pool.make_room(self.no_slot_left(pool.scheduler)):
-                return None
-        if not self.stuck:
+        pools = self.stuck_pools()
+        if not self.full and any(it.make_room(self.no_slot_left(it.scheduler)) for it in pools):
+            return None
+        if not pools:
             return None
         job = culprit(self, self._blocked)
         wait = self.endless_wait(self._causes[job])
@@ -133,6 +147,7 @@ class Watchdog:
         self._loop = loop
         self._waits: dict[asyncio.Future[None], Wait] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._reporting: list[SharedSlots] = []  # those that have stuck slots
         self._successes = -1  # in the pools that are waited on
         self._stalled_for = 0.0  # since that count last changed
 
@@ -147,6 +162,8 @@ class Watchdog:
         if not self._waits and self._timer is not None:
             self._timer.cancel()
             self._timer = None
+            if self._reporting:
+                self._loop.call_soon(self._check_shared_slots, context=Context())
 
     def check(self, blocked: Iterable[tuple[Job, Wait]]) -> None:
         """Look at once for a deadlock among these jobs alone."""
@@ -170,6 +187,8 @@ class Watchdog:
         else:
             self._look_after(min(2 * interval, _LONGEST_INTERVAL))
             self._check_for_stall(interval)
+            if interval >= _ASK_OTHERS_AFTER or self._reporting:
+                self._check_shared_slots()
 
     def _analysis(self, *, presumes: bool) -> Analysis:
         """If it `presumes`, each job is taken to await all the tasks that it has made."""
@@ -187,8 +206,33 @@ class Watchdog:
                     analysis.add_task_of(job)
         return analysis
 
+    def _check_shared_slots(self) -> None:
+        """Tell the other processes of the slots that are stuck unless they free one of theirs."""
+        now = self._loop.time()
+        full: dict[Hashable, list[Scheduler]] = {}
+        for pool in self._pools():
+            if pool.shared_slots and pool.shared_slots.is_pool_full():
+                full.setdefault(pool.shared_slots.name, []).append(pool.scheduler)
+        earlier, self._reporting = self._reporting, []
+        for name, schedulers in full.items():
+            analysis = self._analysis(presumes=False)
+            analysis.full = schedulers
+            are_all_stuck = False
+            for pool in analysis.stuck_pools():
+                if (slots := pool.shared_slots) is not None and slots.name == name:
+                    self._reporting.append(slots)
+                    are_all_stuck |= slots.report(analysis.slots[pool.scheduler], now)
+            if are_all_stuck:
+                self._end_deadlock(analysis)
+        for slots in earlier:
+            if slots not in self._reporting:
+                slots.report(0, now)
+
+    def _pools(self) -> set[WatchedPool]:
+        return {wait.pool for wait in self._waits.values() if wait.pool is not None}
+
     def _check_for_stall(self, interval: float) -> None:
-        pools = {wait.pool for wait in self._waits.values() if wait.pool is not None}
+        pools = self._pools()
         successes = sum(pool.scheduler.totals[SUCCEEDED] for pool in pools)
         if successes != self._successes:
             self._successes, self._stalled_for = successes, 0.0

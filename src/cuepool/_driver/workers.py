@@ -16,7 +16,7 @@ from math import inf
 from time import perf_counter
 from typing import Any, Protocol
 
-from .._jobs.job import RUNNING, Job, Runner
+from .._jobs.job import RUNNING, Job, Lane, Runner
 from .._values.callables import is_async
 from .attempt import Attempt, Host, Steps
 from .clock import TimeSlice
@@ -49,6 +49,7 @@ class Workers:
         # By the id of the task, since a reference to it would keep it from being reused.
         self.by_task: dict[int, Worker] = {}
         self.callers: dict[int, list[Job]] = {}  # likewise: the jobs that run in a caller's task
+        self.key_borrowers: dict[Lane | None, list[Job]] = {}  # they are in no lane themselves
         self.holdings = Holdings(self.by_task, self.callers)
         # The jobs of wrapped generators, each with whether it is suspended at a `yield`.
         self.generators: dict[Job, bool] = {}
@@ -150,6 +151,18 @@ class Workers:
         jobs.remove(job)
         if not jobs:
             del self.callers[id(task)]
+
+    def note_key_borrower(self, lane: Lane | None, job: Job) -> Callable[[], None]:
+        """Returns what to call once the job has ended."""
+
+        def forget() -> None:
+            jobs.remove(job)
+            if not jobs:
+                del self.key_borrowers[lane]
+
+        jobs = self.key_borrowers.setdefault(lane, [])
+        jobs.append(job)
+        return forget
 
     def may_be_nested(self) -> bool:
         """Whether the current task is running a job of this pool, or was made by one that is."""

@@ -148,6 +148,7 @@ class Feed(Submitter):
         "_reader",
         "_reader_context",
         "_scheduler",
+        "_seeks_tenants",
         "_shape",
         "_spares",
         "_wants_ctx",
@@ -227,6 +228,7 @@ class Feed(Submitter):
         self._reader: int = _IDLE
         # Items to read whatever the window: for probes, or one that the source is fetching.
         self._owed = 0
+        self._seeks_tenants = recipe.key is not None and driver.limits.fair is not None
         self._may_wait = recipe.key is not None or terms.retry is not None
         self._line = sink.held if sink.in_input_order else None
         self._cancels_due: tuple[object, Delivery] | None = None
@@ -285,7 +287,11 @@ class Feed(Submitter):
             if self._spares:
                 self._refill_spares()
             if self._reader == _IDLE and (
-                self.open < self.window or self.queued or self.retrying or self._owed > 0
+                self.open < self.window
+                or self.queued
+                or self.retrying
+                or self._owed > 0
+                or self._seeks_tenants
             ):
                 self._as_reader(self._read)
             if not self._workers.slice.ends:
@@ -319,7 +325,7 @@ class Feed(Submitter):
         while (
             self.open < self.window
             or self._owed > 0
-            or ((self.queued or self.retrying) and self._may_look_ahead())
+            or ((self.queued or self.retrying or self._seeks_tenants) and self._may_look_ahead())
         ):
             if bounds is not None and not (self._owed > 0 or self._has_queue_room(bounds)):
                 break
@@ -362,8 +368,10 @@ class Feed(Submitter):
         if self._has_labels:
             self.driver.dispatch()
         needs_no_room = self._key is None and self._scheduler.has_idle_slot and not self.retrying
-        # What fills the queue may be waiting for the very job or consumer that awaits this feed.
-        may_be_awaited = not self.live and (self._is_nested or self._scheduler.has_parked_jobs)
+        # What fills the queue may be waiting for this feed's own caller, consumer or input.
+        may_be_awaited = not self.live and bool(
+            self._is_nested or self._scheduler.has_parked_jobs or self._workers.generators
+        )
         has_room = needs_no_room or may_be_awaited or bounds.lets_read(self._last_key)
         if not has_room:
             self.driver.hungry[self] = None
@@ -538,20 +546,22 @@ class Feed(Submitter):
         self.rules.input_failed(self, uncancelling(error, "the input"))
 
     def _may_look_ahead(self) -> bool:
-        """Whether to read beyond the window, to find work for a slot that would stand idle."""
+        """Whether to read beyond the window, for a slot that would stand idle or for a tenant."""
         most = self.rules.look_ahead(self)
         if not most or self.state != READING or not self._may_wait:
             return False
         driver = self.driver
         if self._has_labels:
             driver.dispatch()
-        if not driver.scheduler.has_idle_slot:
+        bounds = driver.limits.bounds
+        is_seeking = self._seeks_tenants and not (bounds is not None and bounds.is_half_full)
+        if not (driver.scheduler.has_idle_slot or is_seeking):
             driver.hungry[self] = None
             return False
-        # With a slot idle, whatever is queued is waiting for its key.
+        # Whatever is queued is waiting for its key, or for its tenant's turn.
         exempt = min(self.queued, most)
         exempt += min(self.retrying, _MOST_IN_BACKOFF_PER_SLOT * self.window)
-        if self.open - exempt >= self.window:
+        if self.open - exempt >= self.window + is_seeking:
             return False
         self._outgrow_window()
         return True
@@ -559,7 +569,7 @@ class Feed(Submitter):
     def read_ahead(self, count: int) -> None:
         """Read beyond the window until so many items are queued, to test the service with."""
         self._owed = max(self._owed, min(count, self.rules.look_ahead(self)) - self.queued)
-        if self.state == READING and self._owed > 0:
+        if self.state == READING and self._owed > 0 and self.rules.look_ahead(self):
             self._outgrow_window()
             self.proceed()
 

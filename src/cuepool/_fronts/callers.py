@@ -13,7 +13,7 @@ from typing import Any, cast
 from .._driver.attempt import Attempt, Host
 from .._driver.awaits import run_until
 from .._driver.driver import Driver
-from .._driver.holders import note_holder
+from .._driver.holders import holders, note_holder
 from .._driver.waits import wake
 from .._jobs.events import AttemptFailure
 from .._jobs.job import FAILED, RUNNING, SUCCEEDED, Job, Labels, Terms
@@ -112,7 +112,11 @@ class Caller(Host):
             self._waiter = None
 
     def arrive(self) -> None:
-        note_holder(id(self._task), self.workers.holdings)
+        entry = id(self._task), self.workers.holdings
+        if (known := holders.get(None)) is None:
+            holders.set([entry])
+        elif entry not in known:
+            note_holder(*entry)
 
     def next_job(self) -> Job | None:
         job = self._job
@@ -161,7 +165,10 @@ class Caller(Host):
 class WrappedGroups:
     """The groups of one wrapped function's calls, by what they take from an enclosing job."""
 
-    def __init__(self, make: Callable[..., Tasks], terms: Terms) -> None:
+    def __init__(
+        self, make: Callable[..., Tasks], terms: Terms, *, is_on_executor: bool = False
+    ) -> None:
+        self._is_on_executor = is_on_executor
         self.own = make(terms)
         self._borrowers = make(terms, slots=0)
         self._unretried = make(terms._replace(retry=None), slots=0)
@@ -180,6 +187,8 @@ class WrappedGroups:
         lender_retries = (
             is_whole_task and not keeps_own_key and lender.group.retry is self.own.retry
         )
+        if self._is_on_executor and lender.group.timeout != self.own.timeout:
+            lender_retries = False  # it would not hear of a timeout until the call had returned
         job.group = self._unretried if lender_retries else self._borrowers
 
 
@@ -205,14 +214,13 @@ async def call_in_place(
     lender = held[-1] if held and held[-1].state == RUNNING else None
     job = Job(groups.own, fn, args, wants_ctx, _CALLERS_OWN, 0)
     job.key, job.labels = labels
+    returns: Sequence[Callable[[], None]] = ()
     if lender is not None:
         groups.borrow(job, held, is_whole_task(lender))
+        returns = _note_loans(driver, job, held)
     caller = Caller(driver, task, job, lender)
     attempt = Attempt(driver, caller)
     workers.check_in(task, job)
-    blocks = [it.tag for it in held if type(it.tag) is BlockHost] if lender else ()
-    for block in blocks:
-        block.loans += 1
     try:
         cast(Tasks, job.group).submit(job)
         while not job.outcome:
@@ -221,8 +229,20 @@ async def call_in_place(
     finally:
         workers.check_out(task, job)
         job.tag = None
-        for block in blocks:
-            block.take_back()
+        for give_back in returns:
+            give_back()
+
+
+def _note_loans(driver: Driver, job: Job, held: Sequence[Job]) -> list[Callable[[], None]]:
+    """Returns what to call once the borrower has ended."""
+    returns = []
+    if job.labels.borrows_key:
+        returns.append(driver.workers.note_key_borrower(driver.scheduler.lanes.get(job.key), job))
+    for lender in held:
+        if type(lender.tag) is BlockHost:
+            lender.tag.loans += 1
+            returns.append(lender.tag.take_back)
+    return returns
 
 
 def _current_task(driver: Driver) -> asyncio.Task[Any]:

@@ -63,6 +63,9 @@ class GeneratorSlot(Slot):
         if (deadlines := driver.limits.deadlines) is not None:
             deadlines.ended(job, driver.clock.now())
             deadlines.settled(job, driver.clock.now())
+        outages = driver.limits.outages
+        if outages is not None and outages.status(None, driver.clock.now()).open_breakers:
+            outages.succeeded(job, driver.clock.now())  # a probe need not be read to its end
         self._group.retry = None
         self.end_wait()
 

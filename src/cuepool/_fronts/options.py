@@ -145,8 +145,12 @@ def make_driver(concurrency: object, options: Given) -> Driver:
     if options.get("shared") is not None:
         from .._shared.gate import SharedGate
         from .._shared.option import check_shared
+        from .._shared.stuck_slots import StuckSlots
 
-        limits.set_shared(SharedGate(check_shared(options["shared"]), limits.host, limits))
+        shared = check_shared(options["shared"])
+        limits.set_shared(SharedGate(shared, limits.host, limits))
+        if shared.concurrency:
+            driver.shared_slots = StuckSlots(shared, driver)
     if options.get("breaker") is not None:
         limits.set_breaker(_check_breaker(options["breaker"]))
     if options.get("hooks") is not None and (hooks := _check_hooks(options["hooks"])):

@@ -8,6 +8,7 @@ from functools import partial, wraps
 from typing import Any
 
 from .._driver.driver import Driver
+from .._driver.holders import holders
 from .._jobs.job import Job, Labels, Terms
 from .._values import checks
 from .._values.callables import WithKeywords, asks_for, is_async, name_of
@@ -102,7 +103,8 @@ def wrap(driver: Driver, terms: Terms, options: Given, fn: Any) -> Any:
         return wrapped.dress(wrapper)
     if is_async(fn):
         return wrapped.dress(_in_place(wrapped, driver, terms._replace(runner=None)))
-    return wrapped.dress(as_task(wrapped, driver, terms))
+    # Above the test are `as_task`'s wrapper, and then whatever awaits it.
+    return wrapped.dress(as_task(wrapped, driver, terms, lambda lender: is_awaited_by_attempt(1)))
 
 
 def _in_place(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., Any]:
@@ -119,12 +121,22 @@ def _in_place(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., A
     return wrapper
 
 
-def as_task(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., Any]:
-    """A plain function runs where the pool runs its tasks, and its caller awaits it."""
+def as_task(
+    wrapped: Wrapped, driver: Driver, terms: Terms, is_whole_task: Callable[[Job], bool]
+) -> Callable[..., Any]:
+    """A plain function runs where the pool runs its tasks, and its caller awaits it.
+
+    A task of the same pool that does nothing else lends it its slot.
+    """
     runs = Runs(driver, terms)
+    groups = WrappedGroups(partial(CallerTasks, driver), terms, is_on_executor=True)
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         fn, wants_ctx = wrapped.bound(args, kwargs)
-        return await runs.result_of(fn, args, wants_ctx, wrapped.labels(args, kwargs))
+        labels = wrapped.labels(args, kwargs)
+        held = holders.get(None) and driver.waits.current_jobs()
+        if held and is_whole_task(held[-1]):
+            return await call_in_place(groups, fn, args, wants_ctx, labels, lambda lender: True)
+        return await runs.result_of(fn, args, wants_ctx, labels)
 
     return wrapper

@@ -132,7 +132,7 @@ class Job:
         # The scheduler's.
         self.state: int = NEW
         self.lane: Lane | None = None
-        self.next: Job | None = None  # neighbours among the queued jobs of its lane
+        self.next: Job | None = None  # neighbours among its lane's queued or running jobs
         self.previous: Job | None = None
 
         # The driver's. A timeout can be the outcome of a job that is still RUNNING.
@@ -350,6 +350,7 @@ class Lane:
         "is_shared",
         "key",
         "last",
+        "latest_running",
         "limit",
         "offered",
         "queued",
@@ -365,6 +366,7 @@ class Lane:
         self.queued = self.running = self.retrying = 0
         self.first: Job | None = None
         self.last: Job | None = None
+        self.latest_running: Job | None = None  # running jobs are linked in the same way
         self.due: list[Job] | None = None  # retries whose delay is over: borrowers, then by rank
         self.offered: Job | None = None  # the one of its jobs that is in line for a slot
         self.is_shared = False  # the queued jobs are of more than one group
@@ -413,6 +415,13 @@ class Lane:
         due = self.due if self.due and self.running < self.limit else []
         has_place = self.running + self.retrying < self.limit
         return [*due, self.first] if has_place and self.first is not None else due
+
+    def running_jobs(self) -> list[Job]:
+        jobs, job = [], self.latest_running
+        while job is not None:
+            jobs.append(job)
+            job = job.previous
+        return jobs[::-1]
 
     def waiting(self) -> list[Job]:
         jobs, job = list(self.due or ()), self.first

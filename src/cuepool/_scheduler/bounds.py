@@ -41,6 +41,11 @@ class Bounds:
         waiting = scheduler.queued + scheduler.retrying
         return waiting < self._most or (not waiting and scheduler.running < scheduler.limit)
 
+    @property
+    def is_half_full(self) -> bool:
+        """A feed that reads ahead for other tenants leaves the rest of the queue to them."""
+        return 2 * (self._scheduler.queued + self._scheduler.retrying) >= self._most
+
     def lets_read(self, last_key: Hashable) -> bool:
         """Whether a feed may read on. It learns an item's key only then, so it goes by the last."""
         lane = self._scheduler.lanes.get(last_key)

@@ -7,7 +7,7 @@ even so, until no more can be cleared. Those that remain wait only on each other
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeAlias
 
 from .._jobs.job import QUEUED, RUNNING, Group, Job, Lane
@@ -22,6 +22,7 @@ class Prospects:
         self.scheduler_of = scheduler_of
         self.stuck: dict[Job, None] = {}
         self.slots: Counter[Scheduler] = Counter()  # that they hold
+        self.full: Collection[Scheduler] = ()  # pools whose other slots other processes keep
         self._groups: Counter[Group] = Counter()
         self._keys: Counter[Lane | None] = Counter()
         for job in jobs:
@@ -42,7 +43,7 @@ class Prospects:
         self._keys[job.lane] += change
 
     def no_slot_left(self, scheduler: Scheduler) -> bool:
-        return self.slots[scheduler] >= scheduler.concurrency
+        return self.slots[scheduler] >= scheduler.concurrency or scheduler in self.full
 
     def can_finish(self, job: Job) -> bool:
         if job.state >= RUNNING or job.running is not None:
@@ -115,12 +116,12 @@ def deadlock_error(prospects: Prospects, job: Job, *, is_input: bool) -> PoolDea
             "needs: wrap it with a second pool, or wrap the call for each page and not the "
             "whole generator"
         )
-    elif len({prospects.scheduler_of(it) for it in prospects.stuck}) > 1:
+    elif not prospects.full and len({prospects.scheduler_of(it) for it in prospects.stuck}) > 1:
         cause = (
             "tasks of several pools hold the slots or keys that the others wait for: let only "
             "one of the pools call the other, or add() the inner work without awaiting it"
         )
-    elif prospects.no_slot_left(prospects.scheduler_of(job)):
+    elif prospects.full or prospects.no_slot_left(prospects.scheduler_of(job)):
         cause = (
             "every slot is held by a task that itself awaits this pool: use a second pool for "
             "the inner work, or add() it without awaiting it"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heappush
-from itertools import chain
+from itertools import chain, count
 from operator import itemgetter
 from typing import Protocol
 
@@ -68,3 +68,25 @@ class OldestFirst:
         self._in_order = deque(filter(wanted, self._in_order))
         self._out_of_order = [entry for entry in self._out_of_order if wanted(entry[1])]
         heapify(self._out_of_order)
+
+
+class InTurn:
+    """The highest priority, and then the order of arrival, which keeps a fair line's choices."""
+
+    __slots__ = ("_heap", "_next_turn")
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[int, int, Job]] = []
+        self._next_turn = count().__next__
+
+    def __len__(self) -> int:
+        return len(self._heap)
+
+    def __iter__(self) -> Iterator[Job]:
+        return map(itemgetter(2), self._heap)
+
+    def push(self, job: Job) -> None:
+        heappush(self._heap, (-job.labels.priority, self._next_turn(), job))
+
+    def pop(self) -> Job | None:
+        return heappop(self._heap)[2] if self._heap else None

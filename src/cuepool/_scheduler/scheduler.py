@@ -38,7 +38,7 @@ from .._jobs.job import (
     rank,
 )
 from .._values.stats import WaitReason
-from .order import OldestFirst, Order
+from .order import InTurn, OldestFirst, Order
 
 TRANSITIONS: Final[dict[int, set[int]]] = {
     NEW: {QUEUED, RUNNING, FAILED, CANCELLED},
@@ -74,7 +74,7 @@ class Scheduler:
         self._line = order
         self._borrowers: dict[Job, None] = {}  # they need no slot, so they have a line of their own
         self._arrivals: dict[float, int] = {}  # how many queued jobs came at each instant
-        self._parked: dict[Group, OldestFirst] = {}  # held back by their own group
+        self._parked: dict[Group, OldestFirst | InTurn] = {}  # held back by their own group
         self._held_lanes: Expiries[Lane] = Expiries()  # held back by a gate, until then
         self._passed_over: list[Job] = []  # within one `dispatch`
         self._stopped_head: Job | None = None  # by a gate, in the latest one
@@ -87,8 +87,18 @@ class Scheduler:
         before = job.state
         assert state in TRANSITIONS[before]
         job.state = state
+        lane = job.lane
         if before == RUNNING:
             self.running -= job.group.slots
+            if lane is not None:
+                lane.running -= 1
+                if job.next is None:
+                    lane.latest_running = job.previous
+                else:
+                    job.next.previous = job.previous
+                if job.previous is not None:
+                    job.previous.next = job.next
+                job.previous = job.next = None
         elif NEW < before < RUNNING:
             self._stop_waiting(job, before)
         if state == RUNNING:
@@ -102,13 +112,13 @@ class Scheduler:
             self.totals[state] += 1
         else:
             self._start_waiting(job)
-        lane = job.lane
         if lane is not None:
             if state == RUNNING:
                 lane.running += 1
-            elif before == RUNNING:
-                lane.running -= 1
-            if state > RUNNING:
+                job.previous, lane.latest_running = lane.latest_running, job
+                if job.previous is not None:
+                    job.previous.next = job
+            elif state > RUNNING:
                 job.lane = None
             self._review(lane)
 
@@ -328,7 +338,8 @@ class Scheduler:
         if job.lane is not None:
             job.lane.offered = None
         if job.group not in self._parked:
-            self._parked[job.group] = OldestFirst()
+            is_by_age = job.lane is None or isinstance(self._line, OldestFirst)
+            self._parked[job.group] = OldestFirst() if is_by_age else InTurn()
         self._parked[job.group].push(job)
 
     def _unpark(self) -> None:

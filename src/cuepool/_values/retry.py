@@ -90,11 +90,11 @@ class Retry:
         return f"Retry({', '.join(f'{name}={getattr(self, name)!r}' for name in _OPTIONS)})"
 
 
-def total_delay(retry: Retry | None) -> float:
-    """About how long a task waits in all if every attempt fails."""
+def total_delay(retry: Retry | None, after: int = 1) -> float:
+    """About how long a task waits in all if attempt number `after` and all later ones fail."""
     if retry is None:
         return 0.0
-    attempts = range(1, min(retry.attempts, 1000))
+    attempts = range(after, min(retry.attempts, after + 1000))
     return sum(min(_base_delay(retry, attempt), retry._cap) for attempt in attempts)
 
 

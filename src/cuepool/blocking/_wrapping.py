@@ -42,21 +42,27 @@ def wrap(driver: Driver, terms: Terms, options: Given, fn: Any) -> Any:
         wrapped.refuse_executor("a wrapped generator runs on its caller's thread")
         return wrapped.dress(_generator(wrapped, driver, terms))
     if options.get("executor", ...) is not ...:
-        task = as_task(wrapped, driver, terms)
-        return wrapped.dress(
-            lambda *args, **kwargs: Mailbox(driver).run(partial(task, *args, **kwargs))
-        )
+        return wrapped.dress(_on_executor(wrapped, driver, terms))
     return wrapped.dress(_in_place(wrapped, driver, terms._replace(runner=_CallersThread())))
+
+
+def _is_call_of(wrapper: Callable[..., Any], job: Job) -> bool:
+    fn = job.fn
+    while isinstance(fn, partial | MethodType):
+        fn = fn.func if isinstance(fn, partial) else fn.__func__
+    return fn is wrapper
+
+
+def _on_executor(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return Mailbox(driver).run(partial(task, *args, **kwargs))
+
+    task = as_task(wrapped, driver, terms, partial(_is_call_of, wrapper))
+    return wrapper
 
 
 def _in_place(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., Any]:
     groups = WrappedGroups(partial(CallerTasks, driver), terms)
-
-    def is_whole_task(lender: Job) -> bool:
-        fn = lender.fn
-        while isinstance(fn, partial | MethodType):
-            fn = fn.func if isinstance(fn, partial) else fn.__func__
-        return fn is wrapper
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         fn, wants_ctx = wrapped.bound(args, kwargs)
@@ -64,6 +70,7 @@ def _in_place(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., A
         attempts = partial(call_in_place, groups, fn, args, wants_ctx, labels, is_whole_task)
         return Mailbox(driver).run(attempts)
 
+    is_whole_task = partial(_is_call_of, wrapper)
     return wrapper
 
 
