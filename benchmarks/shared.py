@@ -238,10 +238,13 @@ def many_keys(stores):
 def main():
     with ExitStack() as stack:
         stores = {"one machine": stack.enter_context(tempfile.TemporaryDirectory())}
+        caches = {}  # on these, every record is written twice
         if SERVER is None:
             print(f"\nSkipped on Redis: {MISSING}")
         else:
             stores["Redis"] = stack.enter_context(Redis()).url
+            cache = Redis("--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru")
+            caches["Redis that may evict"] = stack.enter_context(cache).url
         for table in (grants, even_shares, small_costs, many_processes, many_keys):
-            table(stores)
+            table(stores | caches if table is small_costs else stores)
         time.sleep(0.1)  # the last pool gives back its slots

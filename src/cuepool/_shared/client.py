@@ -196,6 +196,7 @@ class StoreClient:
     ) -> None:
         self._loop, self._is_busy = loop, True
         self.member.start_alone(permit, pool, when)
+        self._log_outage()
 
     def leave(self) -> None:
         """The pool has no work, or will never run it."""
@@ -260,21 +261,27 @@ class StoreClient:
 
     def _begin_outage(self, error: StoreDown) -> Outage:
         """Or go on with one. The watchdog calls this too."""
-        fallback = self._shared.fallback
         is_fatal = isinstance(error, WrongFormat) or (
-            not self._has_reached and (isinstance(error, Misconfigured) or not fallback)
+            not self._has_reached
+            and (isinstance(error, Misconfigured) or not self._shared.fallback)
         )
         with self._lock:
             since = monotonic() if self.outage is None else self.outage.since
             self.outage = outage = Outage(str(error), since, is_fatal)
-            is_news = self._is_busy and not (is_fatal or self._has_logged_outage)
-            self._has_logged_outage |= is_news
-        if is_news:
-            effect = "no task starts"
-            if fallback:
-                effect = f"this process goes on alone with 1/{fallback} of the limits"
-            logger.warning("%s is lost, so %s until it is back: %s", self.label, effect, error)
+        self._log_outage()
         return outage
+
+    def _log_outage(self) -> None:
+        """Once, when it first affects any work. A fatal one is reported by its tasks' errors."""
+        with self._lock:
+            outage = self.outage
+            if outage is None or outage.is_fatal or self._has_logged_outage or not self._is_busy:
+                return
+            self._has_logged_outage = True
+        effect = "no task starts"
+        if fallback := self._shared.fallback:
+            effect = f"this process goes on alone with 1/{fallback} of the limits"
+        logger.warning("%s is lost, so %s until it is back: %s", self.label, effect, outage.problem)
 
     def _end_outage(self) -> None:
         with self._lock:
