@@ -122,6 +122,6 @@ def test_imports_form_no_circle_and_follow_the_layers_in_the_docs():
     def level(module):
         return layers.index(module.split(".")[1])
 
-    outside = ("cuepool", "cuepool.__main__", "cuepool.otel")
+    outside = ("cuepool", "cuepool.__main__", "cuepool.otel", "cuepool.testing")
     inside = {module: it for module, it in graph.items() if module not in outside}
     assert [(it, to) for it in inside for to in inside[it] if level(to) > level(it)] == []

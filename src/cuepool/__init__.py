@@ -52,7 +52,7 @@ __all__ = sorted(_HOME_OF)
 
 
 def __getattr__(name: str) -> object:
-    if name in ("blocking", "otel"):
+    if name in ("blocking", "otel", "testing"):
         return _import_module(f".{name}", __name__)
     if name not in _HOME_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

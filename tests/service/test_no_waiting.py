@@ -1,6 +1,8 @@
 """`cuepool.testing.no_waiting`."""
 
 import asyncio
+import subprocess
+import sys
 
 import pytest
 
@@ -19,6 +21,11 @@ from cuepool.testing import no_waiting
 
 from ..loops import now
 from ..pool.support import Boom, Work, boom, ending_of, same
+
+
+def test_importing_the_package_is_enough():
+    program = "import cuepool\nwith cuepool.testing.no_waiting(): pass"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def refuse(item):
