@@ -22,10 +22,26 @@ def hooks(
     tracer_provider: TracerProvider | None = None,
     meter_provider: MeterProvider | None = None,
 ) -> Hooks:
-    """Metrics, and a span for each attempt: child of its submitter's, and current while it runs.
+    """Return hooks that export a pool's metrics, and a span for each attempt.
 
-    `name` tells pools apart, as the attribute `cuepool.pool`. Keys are often addresses or tokens,
-    so they go on spans only with `keys=True`. The providers default to the global ones.
+    An attempt's span is a child of its submitter's, and is the current span while it runs.
+
+    Args:
+        name: Tells pools apart, as the attribute `cuepool.pool`. By default, the pool's own name.
+        keys: Whether spans carry their task's key. Keys are often addresses or tokens, so the
+            default is `False`.
+        tracer_provider: By default, the global one.
+        meter_provider: By default, the global one.
+
+    Raises:
+        PoolValidationError: If the `otel` extra is not installed.
+
+    Example:
+        ```python
+        from cuepool import Pool, otel
+
+        pool = Pool(10, hooks=otel.hooks("search"))
+        ```
     """
     require("opentelemetry.trace", extra="otel", feature="cuepool.otel")
     from ._watching.telemetry import Telemetry

@@ -70,6 +70,7 @@ async def upstream_calls(settings):
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         upstream = {"UPSTREAM": f"http://127.0.0.1:{runner.addresses[0][1]}/", "RATE": str(RATE)}
+        upstream |= {"BURST": "1", "WORKERS": "3"}
         with nginx(RATE, BURST) as limited, service(settings | upstream) as url:
             with suppress(TimeoutError):
                 async with asyncio.timeout(SECONDS), asyncio.TaskGroup() as group:

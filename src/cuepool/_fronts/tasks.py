@@ -175,7 +175,20 @@ class _Failure:
 
 
 class TaskHandle(Generic[R_co]):
-    """One task of a pool. Await it for its result; dropping it does not stop the task."""
+    """One task of a pool, as `Pool.add` returns it. Await it for the task's result.
+
+    Dropping the handle, or cancelling a wait for it, does not stop the task. If the task fails and
+    nobody looks at its error, that goes to the loop's exception handler. Handles work with
+    `asyncio.gather` and `asyncio.wait`.
+
+    Example:
+        ```python
+        from cuepool import Pool
+
+        handle = Pool(2).add(len, "cue")
+        print(handle.status, await handle)
+        ```
+    """
 
     __slots__ = ("__weakref__", "_failure", "_job", "_waiters")
 
@@ -192,24 +205,33 @@ class TaskHandle(Generic[R_co]):
 
     @property
     def id(self) -> str:
+        """The `id` that the task was given, or else one such as `task-7`."""
         return self._job.id
 
     @property
     def key(self) -> TaskKey:
+        """The task's key, or `None`."""
         return self._job.key
 
     @property
     def status(self) -> TaskStatus:
+        """Whether the task is queued, running or retrying, or else how it has ended."""
         job = self._job
         if not job.outcome and job.running is None and job.group.stop_request is not None:
             return TaskStatus.CANCELLED
         return _STATUS[job.outcome or job.state]
 
     def done(self) -> bool:
+        """Whether the task has succeeded, failed or been cancelled."""
         return self.status in (TaskStatus.SUCCEEDED, TaskStatus.FAILED, TaskStatus.CANCELLED)
 
     def cancel(self, reason: object = None) -> None:
-        """Cancel a waiting task at once, or interrupt a running one."""
+        """Cancel a waiting task at once, or interrupt a running one.
+
+        Args:
+            reason: Becomes the `reason` of the `PoolCancelledError` and of `ctx.signal`. By
+                default, `None`.
+        """
         if self._job.state <= RUNNING:
             self._driver.check_thread()
             self._driver.cancel([self._job], reason)
@@ -217,6 +239,7 @@ class TaskHandle(Generic[R_co]):
     # With `done`, these four are what `asyncio.wait` asks of a future.
 
     def cancelled(self) -> bool:
+        """Whether the task has ended as cancelled."""
         return self.status == TaskStatus.CANCELLED
 
     def exception(self) -> BaseException | None:
@@ -237,12 +260,18 @@ class TaskHandle(Generic[R_co]):
             self._waiters[future] = callback
 
     def remove_done_callback(self, callback: Callable[[Self], object]) -> None:
+        """Undo `add_done_callback`."""
         for future, its_callback in list((self._waiters or {}).items()):
             if its_callback == callback and self._waiters:
                 del self._waiters[future]
 
     async def result(self) -> R_co:
-        """Wait for the task. Raises its error, or `PoolCancelledError` if it was cancelled."""
+        """Wait for the task and return its result, as `await handle` does, or raise its error.
+
+        Raises:
+            PoolCancelledError: If the task was cancelled.
+            PoolDeadlockError: If the caller is a task of a pool, and the wait could never end.
+        """
         try:
             return await self
         finally:

@@ -50,7 +50,22 @@ class _ThreadBound(Generic[T]):
 
 
 def thread_bound(items: Iterable[T]) -> Iterable[T]:
-    """Mark an input that only the calling thread may read. No result arrives while it blocks."""
+    """Mark an input that only the calling thread may read.
+
+    A blocking `each` or stream may otherwise read an input that has no length on a thread of its
+    own. On the calling thread, no result arrives while a read blocks.
+
+    Args:
+        items: Any iterable. One with a length is always read there, and is returned as it is.
+
+    Example:
+        ```python
+        from cuepool import blocking
+
+        rows = blocking.thread_bound(iter(range(3)))
+        print(blocking.stream(rows).map_async(str).to_list())
+        ```
+    """
     return items if hasattr(type(items), "__len__") else _ThreadBound(items)
 
 

@@ -20,7 +20,17 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class TaskHandle(Generic[R_co]):
-    """Ask it for its result from any thread; dropping it does not stop the task."""
+    """One task of a blocking pool, as its `add` returns it. Any thread may use it.
+
+    Dropping the handle does not stop the task.
+
+    Example:
+        ```python
+        from cuepool import blocking
+
+        print(blocking.Pool(2).add(len, "cue").result(timeout=5))
+        ```
+    """
 
     __slots__ = ("__weakref__", "_driver", "_submitted")
 
@@ -39,27 +49,42 @@ class TaskHandle(Generic[R_co]):
 
     @property
     def id(self) -> str:
+        """The `id` that the task was given, or else one such as `task-7`."""
         return self._handle.id
 
     @property
     def key(self) -> TaskKey:
+        """The task's key, or `None`."""
         return self._handle.key
 
     @property
     def status(self) -> TaskStatus:
+        """Whether the task is queued, running or retrying, or else how it has ended."""
         return self._handle.status
 
     def done(self) -> bool:
+        """Whether the task has succeeded, failed or been cancelled."""
         return self._handle.done()
 
     def cancel(self, reason: object = None) -> None:
-        """Cancel a waiting task at once, or interrupt a running one."""
+        """Cancel a waiting task at once, or interrupt a running one.
+
+        Args:
+            reason: Becomes the `reason` of the `PoolCancelledError` and of `ctx.signal`. By
+                default, `None`.
+        """
         Mailbox(self._driver).call(partial(self._handle.cancel, reason))
 
     def result(self, timeout: Duration | None = None) -> R_co:
-        """Wait for the task. Raises its error, or `PoolCancelledError` if it was cancelled.
+        """Wait for the task and return its result, or raise its error.
 
-        After `timeout` seconds it raises `TimeoutError`, and the task goes on.
+        Args:
+            timeout: The most seconds to wait. By default there is no limit.
+
+        Raises:
+            TimeoutError: After `timeout`. The task goes on.
+            PoolCancelledError: If the task was cancelled.
+            PoolDeadlockError: If the caller is a task of a pool, and the wait could never end.
         """
         seconds = checks.optional_duration("timeout", timeout)
         job: Any = self._handle._job
