@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from .outcomes import Settled
-    from .stats import WaitReason
+    from .status import WaitReason
 
 E = TypeVar("E", bound=BaseException)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .checks import TaskKey
+from .status import WaitReason as WaitReason
 
 if TYPE_CHECKING:
     from .rate import Adaptive
@@ -14,19 +15,6 @@ if TYPE_CHECKING:
 BreakerState: TypeAlias = Literal["closed", "open", "given_up"]
 # What work waits for under `shared=`. "store" is its answer, and "outage" its return.
 SharedWait: TypeAlias = Literal["slots", "key", "rate", "hold", "store", "outage"]
-WaitReason: TypeAlias = Literal[
-    "slots",
-    "key",
-    "rate",
-    "hold",
-    "breaker",
-    "outage",
-    "pause",
-    "store",
-    "backoff",
-    "buffer",
-    "adaptive",
-]
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,7 @@ from .cap import Cap
 from .episodes import LONG_RUN, MARGIN, SAMPLE, Episode, goodput
 from .latency import SLOW_START_GAIN, LatencyLimit
 from .pacing import Pacing
+from .ticks import ClockTick
 from .timeouts import TimeoutLimit
 
 # Stands in for the latency until a call has succeeded.
@@ -45,6 +46,7 @@ class Controller:
         self._queueing = LatencyLimit(least, most)
         self._timeouts = TimeoutLimit(least, most)
         self._pacing = Pacing()
+        self._tick = ClockTick()
         self._cap = Cap(least)
         self._background = BackgroundLoss()
         self.is_down = False  # everything is being refused, so no limit explains it
@@ -93,7 +95,9 @@ class Controller:
     def opens_at(self, now: float) -> float:
         """The earliest instant for the next start."""
         pacing = self._pacing
-        if pacing.due > now and not self.is_down:
+        if self.is_down:
+            return max(pacing.due, self._recent[-1].began + self.probe_gap)
+        if pacing.due > now:
             pacing.kept_waiting = True
         if self._in_flight + 1 == self._cap.at:
             # The call that tests a cap starts between two others, or a rate would refuse it too.
@@ -115,8 +119,11 @@ class Controller:
         self.last_success = now
         self._background.succeeded(call)
         latency = max(now - call.began, _SHORTEST_CALL)
+        self._tick.note(call.began)
+        self._tick.note(now)
         self._note_success(call, latency)
-        self._queueing.succeeded(call, latency, now)
+        # Calls that differ by a tick of the clock may have been equally quick.
+        self._queueing.succeeded(call, max(latency, self._tick.blur), now)
         self.drop(call)
 
     def timed_out(self, call: Call, now: float) -> None:

@@ -93,16 +93,18 @@ class Breakers:
         elif circuit.state == "open":
             self.give_up_if_due(circuit, now)
         elif in_a_row >= self.failures or (circuit.is_in_doubt and self.seems_dead(circuit)):
-            self.open(circuit, now, probe_gap or FIRST_GAP)
+            self.open(circuit, now, probe_gap)
 
-    def open(self, circuit: Circuit, now: float, first_gap: float = FIRST_GAP) -> None:
+    def open(self, circuit: Circuit, now: float, probe_gap: float | None = None) -> None:
         if circuit.may_be_limit:
             return  # `Adaptive` has yet to try a lower rate
         if not self._give_up:
             self._give_up_now(circuit, now)
             return
         self._not_closed += 1
-        circuit.open(now, first_gap)
+        circuit.open(now, probe_gap or FIRST_GAP)
+        if probe_gap is not None and not circuit.last_answered:
+            circuit.opened_after = 0  # the first calls may be what fills the service
         self._announce(circuit, f"is open: calls keep failing with {circuit.error_name}", now)
         if circuit is self.pool:
             circuit.reach = circuit.reach or self.failures

@@ -35,13 +35,13 @@ class Circuit(Observations):
     failing_since = inf
     never_connected = False  # no attempt got a connection
     retry_time = 0.0  # how long one task's retries take, if so
+    may_be_limit = False  # `Adaptive` takes the failures for one, and is slowing down
     not_before = -inf  # the end of a wait that the service named
 
     # The latest failure that was evidence.
     last_error: BaseException | None = None  # dropped in time once the key has no work
     error_name = ""
     is_unavailable = False
-    may_be_limit = False  # `Adaptive` takes it for one, and is slowing down
 
     # The last outage, and work coming back after it.
     last_outage = 0.0  # its length
@@ -81,12 +81,12 @@ class Circuit(Observations):
         )
         if self.never_connected:
             self.retry_time = total_delay(job.group.retry)
+        self.may_be_limit = self.key in failure.may_be_limit_of
         self.failing_since = min(self.failing_since, now)
 
     def note_evidence(self, job: Job, failure: AttemptFailure) -> None:
         self.last_error, self.error_name = failure.error, type(failure.error).__name__
         self.is_unavailable = failure.overload is not None or failure.diagnosis.unavailable
-        self.may_be_limit = self.key in failure.may_be_limit_of
         self.first_failures += job.attempt == 1
 
     def open(self, now: float, first_gap: float) -> None:

@@ -96,7 +96,7 @@ class OutageGate(Gate):
     def _untried_in_place_of(self, retry: Job, circuit: Circuit) -> Job | None:
         """Untried work finds out whether the service is down, before retries are spent on it."""
         group = retry.group
-        can_wait = group.reads_input or group.deadline is None
+        can_wait = (group.reads_input or group.deadline is None) and not circuit.may_be_limit
         if retry is self._chosen or not (
             group.queued and can_wait and self.breakers.guards(circuit)
         ):
