@@ -9,6 +9,7 @@ The stubs subclass the real classes to add just that. Options come from their `T
 import inspect
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import cuepool
@@ -50,11 +51,21 @@ BATCH_RESULTS = ("Awaitable[Iterable[_R]]", "Iterable[_R]")
 FIELDS = "Mapping[str, Any] | Awaitable[Mapping[str, Any]]"
 
 
+def docstring(of, indent):
+    text = inspect.getdoc(of)
+    text += "\n" if "\n" in text else ""
+    return textwrap.indent(f'"""{text}"""\n', " " * indent)
+
+
 def method(cls, name, forms):
-    """The overloads of one method, each a pair of parameters and result, with its docstring."""
+    """The overloads of one method, each a pair of parameters and result.
+
+    Only the first has the docstring, since an editor shows that one for the others too.
+    """
     mark = "    @overload\n" if len(forms) > 1 else ""
-    body = f'        """{inspect.getdoc(getattr(cls, name))}"""\n'
-    return "".join(f"{mark}    def {name}(self, {given}) -> {got}:\n{body}" for given, got in forms)
+    heads = [f"{mark}    def {name}(self, {given}) -> {got}:" for given, got in forms]
+    first = f"{heads[0]}\n{docstring(getattr(cls, name), 8)}"
+    return first + "".join(f"{head} ...\n" for head in heads[1:])
 
 
 def item_functions(item):
@@ -154,13 +165,13 @@ def chain_class(cls, heading, element, of, *, is_empty=False):
 
 def subclass(cls, heading, methods):
     body = "".join(method(cls, name, forms) for name, forms in methods.items())
-    return f'class {heading}:\n    """{inspect.getdoc(cls)}"""\n{body}'
+    return f"class {heading}:\n{docstring(cls, 4)}{body}"
 
 
 def streams(front):
     return chain_class(front.Stream, "Stream(_Stream[_Out])", "_Out", "Stream[{}]".format) + (
-        f'def stream(source: Items[_T]) -> Stream[_T]:\n    """{front.stream.__doc__}"""\n'
-        f'def merge(*sources: Items[_T]) -> Stream[_T]:\n    """{front.merge.__doc__}"""\n'
+        f"def stream(source: Items[_T]) -> Stream[_T]:\n{docstring(front.stream, 4)}"
+        f"def merge(*sources: Items[_T]) -> Stream[_T]:\n{docstring(front.merge, 4)}"
     )
 
 
@@ -191,7 +202,7 @@ def async_stub():
             "Pipeline[_First, {}]".format,
             is_empty=True,
         ),
-        f'def pipeline() -> _EmptyPipeline:\n    """{cuepool.pipeline.__doc__}"""\n',
+        f"def pipeline() -> _EmptyPipeline:\n{docstring(cuepool.pipeline, 4)}",
     ]
 
 

@@ -198,93 +198,213 @@ class _Decorator:
     def __call__(self, fn: Callable[_P, _R], /) -> Callable[_P, Coroutine[Any, Any, _R]]: ...
 
 class Pool(_Pool):
-    """Runs at most `concurrency` tasks at once, and at most `per_key_concurrency` of each key."""
+    """Runs many tasks against something that cannot take them all at once.
+
+    Make one pool for each service or resource, and give it work with `map`, `each`, `add`, `run` or
+    `wrap`. For an HTTP service, start from `Pool.for_http`. A task may have a key, such as a host
+    or an account, and each key has limits of its own. Of the tasks that may start, the oldest goes
+    first, and a retry keeps its task's age. A task that waits holds no slot.
+
+    Leaving `async with pool:` resumes the pool and waits for its tasks. After an exception, it
+    cancels them first. The pool stays usable, but can be in only one such block at a time.
+
+    A pool can be made outside an event loop, and moves to another loop when it is idle. Using a
+    busy pool from another thread or loop raises `PoolError`. If a loop closes with work left, that
+    work counts as cancelled.
+
+    Args:
+        concurrency: The most tasks that run at once, or an `Adaptive`, which finds that number.
+        name: Names the pool in logs, errors and telemetry. By default it has no name.
+        per_key_concurrency: The most tasks of one key that run at once: a count, an `Adaptive`, or
+            a function of the key. By default 1, so a key's tasks run one after another, in order.
+            An error from the function fails that key's task.
+        timeout: The most seconds for one attempt, from its real start. By default there is no
+            limit. An attempt that is late is interrupted, and fails with `PoolTimeoutError`
+            whatever it then does; another error becomes the cause. With `timeout=0`, only an
+            attempt that never suspends succeeds. A call on a thread or in a process that ended in
+            time does not time out because the loop was busy.
+        retry: A number of further attempts, or a `Retry`. By default a task is tried once. A call
+            that is retried must be safe to repeat.
+        hooks: A `Hooks`, a `Timeline`, or a list of them. By default there are none.
+        grace: The seconds that interrupted code gets to end, by default 1. Code that runs on after
+            that is logged. If it was cancelled, a new cancel or its timeout can interrupt it again.
+            If it timed out, it fails for good, and counts as running until it ends. A call on a
+            thread that has retries left gets as long as those could have taken.
+        rate: A `Rate`, or a list of them that all apply. By default there is none.
+        per_key_rate: The rates of each key, within the pool's, or a function of the key that
+            returns them. By default there are none. A key that waits blocks no other.
+        overload: A function that turns a task's error into an `Overloaded` or `None`, as
+            `http_overload` does. The caller still gets the original error. By default only a task
+            that raises `Overloaded` holds work back.
+        max_hold: The longest `retry_after` that the pool waits for, by default 900 seconds. A
+            longer one holds nothing, and ends the task with its error.
+        breaker: A `Breaker`, which holds work back during an outage. By default there is none.
+        deadline: The most seconds for a task's waiting, attempts and backoff together. By default
+            there is no limit. It runs from submission, or for an item of a collection or a stream
+            from its first start. `PoolDeadlineError` comes as soon as the deadline cannot be met.
+        max_queued: The most tasks that may wait, including those in backoff. By default there is no
+            limit. Beyond it, `add`, `run`, `wrap` and `slot` raise `PoolFullError`, and collections
+            and streams wait. A retry is never refused.
+        max_queued_per_key: The same limit for each key. By default there is none.
+        fair: With `True`, the keys that have work waiting share the slots' time evenly. A `Fair`
+            groups keys into tenants, and weighs them. By default `False`.
+        shared: A name or a `Shared`. Pools with the same name share their limits, also across
+            processes. By default the limits are this pool's alone.
+        executor: Where functions run: `"thread"`, `"process"`, a `concurrent.futures.Executor`, a
+            Dask `Client`, or `None` for the event loop. The default is `None`, and in a blocking
+            pool `"thread"`.
+
+    Raises:
+        PoolValidationError: If an option has a bad value, or needs an extra that is not installed.
+
+    Example:
+        ```python
+        import asyncio
+
+        from cuepool import Pool, Rate
+
+
+        async def measure(word):
+            await asyncio.sleep(0.01)
+            return len(word)
+
+
+        pool = Pool(8, rate=Rate(100), retry=2, timeout=30)
+        assert await pool.map(measure, ["cue", "pool"]) == [3, 4]
+        ```
+    """
     @overload
     def add(
         self, fn: Callable[[*_Args], Awaitable[_R]], *args: *_Args, **options: Unpack[TaskOptions]
     ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle. Nothing of `fn` runs inside this call."""
+        """Submit `fn(*args)`, and return its `TaskHandle` without waiting.
+
+        The task belongs to the pool, so it outlives its caller. It takes a free slot at once, but
+        nothing of `fn` runs inside this call. It takes the options of `Pool.run`.
+
+        Args:
+            fn: A plain or async function. A required parameter `ctx` gets a `TaskContext`.
+            *args: Its arguments.
+
+        Raises:
+            PoolFullError: If `max_queued` or `max_queued_per_key` leaves no room.
+            PoolClosedError: If the pool is closed.
+            PoolValidationError: If `fn` or an option has a bad value.
+            PoolError: If an async pool is called with no event loop running.
+
+        Example:
+            ```python
+            from cuepool import Pool
+
+            async with Pool(4) as pool:
+                handles = [pool.add(len, word) for word in ["cue", "pool"]]
+            assert [await handle for handle in handles] == [3, 4]
+            ```
+        """
     @overload
     def add(
         self,
         fn: Callable[[*_Args, TaskContext], Awaitable[_R]],
         *args: *_Args,
         **options: Unpack[TaskOptions],
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle. Nothing of `fn` runs inside this call."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: UnaryTaskFunction[_T, Awaitable[_R]], arg: _T, /, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle. Nothing of `fn` runs inside this call."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: TaskFunction[*_Args, Awaitable[_R]], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle. Nothing of `fn` runs inside this call."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: Callable[[*_Args], _R], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle. Nothing of `fn` runs inside this call."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: Callable[[*_Args, TaskContext], _R], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle. Nothing of `fn` runs inside this call."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: UnaryTaskFunction[_T, _R], arg: _T, /, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle. Nothing of `fn` runs inside this call."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: TaskFunction[*_Args, _R], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle. Nothing of `fn` runs inside this call."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def run(
         self, fn: Callable[[*_Args], Awaitable[_R]], *args: *_Args, **options: Unpack[TaskOptions]
     ) -> Coroutine[Any, Any, _R]:
-        """Run `fn(*args)` and return its result. Cancelling the caller cancels the task."""
+        """Run `fn(*args)` as a task, and return its result or raise its error.
+
+        Cancelling the caller cancels the task, and waits up to `grace` for its code to end.
+
+        Args:
+            fn: A plain or async function. A required parameter `ctx` gets a `TaskContext`.
+            *args: Its arguments. For keyword arguments, use `functools.partial`.
+            key: The task's key, which is any hashable but a function, or an `AnyOf`. By default,
+                `None`, it has no key.
+            id: Names the task in errors, logs and events. By default it gets a unique `str`.
+            cost: What each attempt spends of the rates that have a unit, such as `{"tokens": 500}`.
+                By default nothing. A cost that is missing or above a rate's limit fails the task
+                with `PoolValidationError`. So does a unit that no rate counts, unless
+                `per_key_rate` is a function.
+            priority: A higher one starts first. By default 0. It never reorders a key's tasks.
+            signal: An `AbortSignal` that cancels the call. By default there is none.
+            timeout: Replaces the pool's, which is the default. `None` means no limit.
+            retry: Replaces the pool's, which is the default. `None` means one attempt.
+            executor: Replaces the pool's, which is the default. `None` means the event loop.
+            deadline: Replaces the pool's, which is the default. `None` means no limit.
+
+        Raises:
+            PoolTimeoutError: If the last attempt timed out, or the deadline cannot be met.
+            PoolCancelledError: If the pool or the signal cancelled the task.
+            PoolFullError: If `max_queued` or `max_queued_per_key` leaves no room.
+            PoolClosedError: If the pool is closed.
+            BreakerOpenError: If a breaker has given up.
+            PoolDeadlockError: If the caller holds a slot or a key, and the wait could never end.
+            PoolValidationError: If `fn` or an option has a bad value.
+
+        Example:
+            ```python
+            from cuepool import Pool
+
+            pool = Pool(4)
+            assert await pool.run(pow, 2, 10, key="account-7", timeout=5) == 1024
+            ```
+        """
     @overload
     def run(
         self,
         fn: Callable[[*_Args, TaskContext], Awaitable[_R]],
         *args: *_Args,
         **options: Unpack[TaskOptions],
-    ) -> Coroutine[Any, Any, _R]:
-        """Run `fn(*args)` and return its result. Cancelling the caller cancels the task."""
+    ) -> Coroutine[Any, Any, _R]: ...
     @overload
     def run(
         self, fn: UnaryTaskFunction[_T, Awaitable[_R]], arg: _T, /, **options: Unpack[TaskOptions]
-    ) -> Coroutine[Any, Any, _R]:
-        """Run `fn(*args)` and return its result. Cancelling the caller cancels the task."""
+    ) -> Coroutine[Any, Any, _R]: ...
     @overload
     def run(
         self, fn: TaskFunction[*_Args, Awaitable[_R]], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> Coroutine[Any, Any, _R]:
-        """Run `fn(*args)` and return its result. Cancelling the caller cancels the task."""
+    ) -> Coroutine[Any, Any, _R]: ...
     @overload
     def run(
         self, fn: Callable[[*_Args], _R], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> Coroutine[Any, Any, _R]:
-        """Run `fn(*args)` and return its result. Cancelling the caller cancels the task."""
+    ) -> Coroutine[Any, Any, _R]: ...
     @overload
     def run(
         self, fn: Callable[[*_Args, TaskContext], _R], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> Coroutine[Any, Any, _R]:
-        """Run `fn(*args)` and return its result. Cancelling the caller cancels the task."""
+    ) -> Coroutine[Any, Any, _R]: ...
     @overload
     def run(
         self, fn: UnaryTaskFunction[_T, _R], arg: _T, /, **options: Unpack[TaskOptions]
-    ) -> Coroutine[Any, Any, _R]:
-        """Run `fn(*args)` and return its result. Cancelling the caller cancels the task."""
+    ) -> Coroutine[Any, Any, _R]: ...
     @overload
     def run(
         self, fn: TaskFunction[*_Args, _R], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> Coroutine[Any, Any, _R]:
-        """Run `fn(*args)` and return its result. Cancelling the caller cancels the task."""
+    ) -> Coroutine[Any, Any, _R]: ...
     @overload
     def map(
         self,
@@ -294,7 +414,62 @@ class Pool(_Pool):
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Coroutine[Any, Any, list[_R]]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+        """Return `fn(item)` for every item, as a list in input order.
+
+        The first task that fails for good ends the call: the others are cancelled, and its error is
+        raised. So is an error from the input, or from `key`, `cost` or `priority`. To keep the
+        other results, use `Pool.map_settled`. The options of `Pool.run` named `signal`, `timeout`,
+        `retry`, `executor` and `deadline` apply to each item's task.
+
+        When a call ends early, it waits up to `grace` for the code that it interrupted, and closes
+        a generator that it has started to read. Files and cursors are left open. One task reads and
+        closes an async input, so cancel scopes inside it work.
+
+        Args:
+            fn: A plain or async function of one item. A required parameter `ctx` gets a
+                `MapTaskContext`.
+            items: An iterable or an async iterable, which is read as the work goes on.
+            key: A function that returns an item's key, or an `AnyOf`. By default items have no key.
+                It is called as `key(item)`, or as `key(item, index)` if it has a parameter named
+                `index`.
+            buffer: The most items that are read and not yet finished. The default follows the
+                pool's concurrency, but reads further while a slot would stand idle. That is up to
+                four times the concurrency in backoff, and up to 50,000 items that wait for their
+                key. For input with no length, the latter is 1,000, or ten times the concurrency if
+                that is more.
+            cost: A function that returns an item's cost, such as `{"tokens": 500}`. By default
+                items have none.
+            priority: A function that returns an item's priority. By default all have 0. It orders
+                only the items that have been read, so raise `buffer` to look further.
+            journal: A path or a `Journal`, where outcomes are kept so that a rerun skips the items
+                that are done. By default there is none.
+            progress: `True` or a label, for a progress bar. By default `False`. It needs the
+                `progress` extra.
+            total: The number of items, for the bar. By default the input's length, if it has one.
+            batch: A size or a `Batch`. `fn` then gets a list of items, and returns one result for
+                each, or `None`. By default `fn` gets one item.
+
+        Raises:
+            PoolCancelledError: If a task was cancelled, or the call was, by `Pool.cancel` or its
+                signal. After `Pool.clear_queue`, running and retrying tasks finish first, and it is
+                raised only if an item was left out.
+            BreakerOpenError: If a breaker has given up.
+            PoolValidationError: If an argument has a bad value. No input has been read then.
+
+        Example:
+            ```python
+            from cuepool import Pool
+
+
+            async def fetch(url):
+                return f"page {url}"
+
+
+            urls = ["a/1", "b/1", "a/2"]
+            pages = await Pool(8).map(fetch, urls, key=lambda url: url.split("/")[0])
+            assert pages == ["page a/1", "page b/1", "page a/2"]
+            ```
+        """
     @overload
     def map(
         self,
@@ -303,8 +478,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[_R]]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> Coroutine[Any, Any, list[_R]]: ...
     @overload
     def map(
         self,
@@ -313,8 +487,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[_R]]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> Coroutine[Any, Any, list[_R]]: ...
     @overload
     def map(
         self,
@@ -323,8 +496,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[_R]]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> Coroutine[Any, Any, list[_R]]: ...
     @overload
     def map(
         self,
@@ -333,8 +505,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[_R]]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> Coroutine[Any, Any, list[_R]]: ...
     @overload
     def map(
         self,
@@ -343,8 +514,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[_R]]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> Coroutine[Any, Any, list[_R]]: ...
     @overload
     def map(
         self,
@@ -353,8 +523,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[_R]]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> Coroutine[Any, Any, list[_R]]: ...
     @overload
     def map(
         self,
@@ -363,8 +532,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[_R]]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> Coroutine[Any, Any, list[_R]]: ...
     @overload
     def map(
         self,
@@ -373,8 +541,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[None]]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> Coroutine[Any, Any, list[None]]: ...
     @overload
     def map(
         self,
@@ -383,8 +550,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[None]]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> Coroutine[Any, Any, list[None]]: ...
     @overload
     def map_settled(
         self,
@@ -394,7 +560,37 @@ class Pool(_Pool):
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
-        """Return a record of how every item ended, in input order."""
+        """Return a record of how every item ended, as a list in input order.
+
+        It takes the arguments and options of `Pool.map`, but one item's failure leaves the others
+        alone. A record is `Fulfilled`, `Rejected` or `Cancelled`. An error from `key`, `cost` or
+        `priority` rejects that item.
+
+        After `Pool.cancel` or an aborted signal, it waits for every started task's real outcome.
+        Each unread item of a `Sequence`, an array or a `Series` gets a `Cancelled` record.
+        `Pool.clear_queue` does the same, but leaves running and retrying tasks undisturbed.
+
+        Each error below has the records so far in its `results`.
+
+        Raises:
+            PoolCancelledError: If the call was stopped before the end of any other kind of input.
+            BreakerOpenError: If the pool's breaker has given up.
+            PoolError: If the input raised, once the items that were read have finished. Also on a
+                pool with a breaker or `Adaptive`, if the first 100 items all failed with one class
+                of error that is not transient and has no HTTP status. That error is the cause.
+
+        Example:
+            ```python
+            from cuepool import Fulfilled, Pool, Rejected
+
+            for record in await Pool(4).map_settled(int, ["1", "two"]):
+                match record:
+                    case Fulfilled(value=value):
+                        assert value == 1
+                    case Rejected(item=item, reason=error):
+                        assert item == "two" and isinstance(error, ValueError)
+            ```
+        """
     @overload
     def map_settled(
         self,
@@ -403,8 +599,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]: ...
     @overload
     def map_settled(
         self,
@@ -413,8 +608,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]: ...
     @overload
     def map_settled(
         self,
@@ -423,8 +617,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]: ...
     @overload
     def map_settled(
         self,
@@ -433,8 +626,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]: ...
     @overload
     def map_settled(
         self,
@@ -443,8 +635,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]: ...
     @overload
     def map_settled(
         self,
@@ -453,8 +644,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]: ...
     @overload
     def map_settled(
         self,
@@ -463,8 +653,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> Coroutine[Any, Any, list[Settled[_T, _R]]]: ...
     @overload
     def map_settled(
         self,
@@ -473,8 +662,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[Settled[_T, None]]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> Coroutine[Any, Any, list[Settled[_T, None]]]: ...
     @overload
     def map_settled(
         self,
@@ -483,8 +671,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Coroutine[Any, Any, list[Settled[_T, None]]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> Coroutine[Any, Any, list[Settled[_T, None]]]: ...
     @overload
     def each(
         self,
@@ -495,7 +682,31 @@ class Pool(_Pool):
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
     ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+        """Yield a record for every item, in the order in which they end.
+
+        Use it for input that is endless or too large for a list. It takes the arguments and options
+        of `Pool.map`. It starts at its first read, and can be read once.
+
+        A record counts towards `buffer` until it is handed over, so a slow reader slows the input.
+        While the buffer is full, items that were read ahead do not start, unless `drain`,
+        `wait_for_size_below` or another call's task of the same key waits for them.
+
+        It raises what `map` does, after it has yielded the results that were already complete.
+
+        Args:
+            settled: With `True`, failed and cancelled items are yielded too, as by
+                `Pool.map_settled`. An error of the input is then raised as it is, after the last
+                record. By default `False`, so every record is `Fulfilled`.
+
+        Example:
+            ```python
+            from cuepool import Pool
+
+            async with Pool(4).each(len, ["cue", "pool"]) as records:
+                lengths = {record.item: record.value async for record in records}
+            assert lengths == {"cue": 3, "pool": 4}
+            ```
+        """
     @overload
     def each(
         self,
@@ -505,8 +716,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -516,8 +726,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -527,8 +736,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -538,8 +746,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -549,8 +756,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -560,8 +766,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -571,8 +776,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -582,8 +786,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, None]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, None]]: ...
     @overload
     def each(
         self,
@@ -593,8 +796,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, None]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, None]]: ...
     @overload
     def each(
         self,
@@ -604,8 +806,7 @@ class Pool(_Pool):
         settled: bool,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -615,8 +816,7 @@ class Pool(_Pool):
         settled: bool,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -626,8 +826,7 @@ class Pool(_Pool):
         settled: bool,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -637,8 +836,7 @@ class Pool(_Pool):
         settled: bool,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -648,8 +846,7 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -659,8 +856,7 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -670,8 +866,7 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -681,8 +876,7 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -692,8 +886,7 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, None]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, None]]: ...
     @overload
     def each(
         self,
@@ -703,45 +896,99 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, None]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, None]]: ...
     @overload
     def wrap(
         self, fn: _ContextFirst[_P, _Async], /, **options: Unpack[WrapOptions]
     ) -> Callable[_P, _Async]:
-        """A decorator that puts a function under the pool's limits, retries and timeout."""
+        """Decorate a function, so that each call obeys the pool's limits, retries and timeout.
+
+        Use it as `@pool.wrap` or `@pool.wrap(...)`. It takes the options of `Pool.run`, and a call
+        raises what `run` does. The function keeps its signature, without `ctx`, and
+        `fn.__wrapped__` is the function without the pool. Type checkers see `ctx` leave only if it
+        is a `TaskContext`, and the first or second positional parameter.
+
+        - An `async def` runs in its caller's own task, with the caller's context variables. The
+          pool's own cancellation becomes `PoolTimeoutError` or `PoolCancelledError` once the code
+          has ended. Any other cancellation passes through, and is not retried.
+        - A plain function becomes an async one, which runs as a task on the pool's executor. It
+          needs a slot of its own, unless it is all that a task does, as in
+          `pool.map(wrapped, items)`.
+        - An async generator is retried until its first item, and a later error goes to the reader.
+          `timeout` bounds each wait for an item, and `deadline` the wait for the first. The
+          reader's own time does not count. It holds its slot until it is exhausted, closed or
+          dropped, and is closed if the task that reads it fails or is cancelled. If several tasks
+          have read it, it stays open until they have all ended. A cancel between two items takes
+          effect at the next read.
+
+        Wrapped functions can call each other on a full pool. A wrapped call that a task with a slot
+        awaits directly borrows that slot, and the key if it is the same. The inner call counts
+        against the rate. An open breaker, a pause, `close`, `max_queued` and the tasks that wait
+        for its key do not block it. Its error counts once, and the outer call is not retried once
+        the inner retries are used up.
+
+        Child tasks, generators and `slot` need slots of their own. If that leaves no task able to
+        go on, one of the waits raises `PoolDeadlockError`. Give such inner work a second pool.
+
+        Args:
+            fn: The function. By default, `wrap` returns a decorator.
+            key: A function of each call's arguments that returns its key. By default it has none.
+            cost: A function of each call's arguments that returns its cost. By default it has none.
+            priority: A function of each call's arguments that returns its priority. By default
+                every call has 0.
+
+        Raises:
+            PoolValidationError: If `fn` or an option has a bad value.
+
+        Example:
+            ```python
+            from cuepool import Pool
+
+            pool = Pool(25, timeout=2)
+
+
+            @pool.wrap(key=lambda tenant, item: tenant)
+            async def price(tenant, item):
+                return f"{item} costs 5"
+
+
+            assert await price("acme", "tea") == "tea costs 5"
+            ```
+        """
     @overload
     def wrap(
         self, fn: _ContextSecond[_T, _P, _Async], /, **options: Unpack[WrapOptions]
-    ) -> Callable[Concatenate[_T, _P], _Async]:
-        """A decorator that puts a function under the pool's limits, retries and timeout."""
+    ) -> Callable[Concatenate[_T, _P], _Async]: ...
     @overload
     def wrap(
         self, fn: Callable[_P, _Async], /, **options: Unpack[WrapOptions]
-    ) -> Callable[_P, _Async]:
-        """A decorator that puts a function under the pool's limits, retries and timeout."""
+    ) -> Callable[_P, _Async]: ...
     @overload
     def wrap(
         self, fn: _ContextFirst[_P, _R], /, **options: Unpack[WrapOptions]
-    ) -> Callable[_P, Coroutine[Any, Any, _R]]:
-        """A decorator that puts a function under the pool's limits, retries and timeout."""
+    ) -> Callable[_P, Coroutine[Any, Any, _R]]: ...
     @overload
     def wrap(
         self, fn: _ContextSecond[_T, _P, _R], /, **options: Unpack[WrapOptions]
-    ) -> Callable[Concatenate[_T, _P], Coroutine[Any, Any, _R]]:
-        """A decorator that puts a function under the pool's limits, retries and timeout."""
+    ) -> Callable[Concatenate[_T, _P], Coroutine[Any, Any, _R]]: ...
     @overload
     def wrap(
         self, fn: Callable[_P, _R], /, **options: Unpack[WrapOptions]
-    ) -> Callable[_P, Coroutine[Any, Any, _R]]:
-        """A decorator that puts a function under the pool's limits, retries and timeout."""
+    ) -> Callable[_P, Coroutine[Any, Any, _R]]: ...
     @overload
-    def wrap(self, **options: Unpack[WrapOptions]) -> _Decorator:
-        """A decorator that puts a function under the pool's limits, retries and timeout."""
+    def wrap(self, **options: Unpack[WrapOptions]) -> _Decorator: ...
     def close(self, timeout: Duration | None = None) -> Coroutine[Any, Any, list[TaskHandle[Any]]]:
         """Refuse new work, let the rest finish, and cancel what is left after `timeout`.
 
-        Returns the handles of the added tasks that it cancelled."""
+        It resumes a paused pool, and stops collections from reading. After cancelling, it waits up
+        to `grace`. The pool stays closed until its `with` block is next entered.
+
+        Args:
+            timeout: The most seconds to wait for the work. By default there is no limit.
+
+        Returns:
+            The handles of the added tasks that it cancelled.
+        """
 
 class Stream(_Stream[_Out]):
     """A source and its operators. Nothing runs before `async for`, `to_list` or `drain`."""
@@ -761,8 +1008,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -770,8 +1016,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -779,8 +1024,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -788,8 +1032,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -797,8 +1040,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -806,8 +1048,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -815,8 +1056,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -824,8 +1064,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[None]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[None]: ...
     @overload
     def map_async(
         self,
@@ -833,47 +1072,37 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[None]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[None]: ...
     @overload
     def map(self, fn: Callable[[_Out], Awaitable[_R]]) -> Stream[_R]:
         """Replace each value with `fn(value)`, one at a time."""
     @overload
-    def map(self, fn: RecordFunction[_Out, Awaitable[_R]]) -> Stream[_R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: RecordFunction[_Out, Awaitable[_R]]) -> Stream[_R]: ...
     @overload
-    def map(self, fn: Callable[[_Out], _R]) -> Stream[_R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: Callable[[_Out], _R]) -> Stream[_R]: ...
     @overload
-    def map(self, fn: RecordFunction[_Out, _R]) -> Stream[_R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: RecordFunction[_Out, _R]) -> Stream[_R]: ...
     @overload
     def flat_map(self, fn: Callable[[_Out], Awaitable[Items[_R]]]) -> Stream[_R]:
         """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
     @overload
-    def flat_map(self, fn: RecordFunction[_Out, Awaitable[Items[_R]]]) -> Stream[_R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(self, fn: RecordFunction[_Out, Awaitable[Items[_R]]]) -> Stream[_R]: ...
     @overload
-    def flat_map(self, fn: Callable[[_Out], Items[_R]]) -> Stream[_R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(self, fn: Callable[[_Out], Items[_R]]) -> Stream[_R]: ...
     @overload
-    def flat_map(self, fn: RecordFunction[_Out, Items[_R]]) -> Stream[_R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(self, fn: RecordFunction[_Out, Items[_R]]) -> Stream[_R]: ...
     @overload
     def filter(self, fn: Callable[[_Out], TypeGuard[_R]]) -> Stream[_R]:
         """Keep the values for which `fn(value)` is true."""
     @overload
-    def filter(self, fn: Callable[[_Out], object]) -> Stream[_Out]:
-        """Keep the values for which `fn(value)` is true."""
+    def filter(self, fn: Callable[[_Out], object]) -> Stream[_Out]: ...
     @overload
-    def filter(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]:
-        """Keep the values for which `fn(value)` is true."""
+    def filter(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]: ...
     @overload
     def tap(self, fn: Callable[[_Out], object]) -> Stream[_Out]:
         """Call `fn(value)` for its effect, and pass the value on."""
     @overload
-    def tap(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]:
-        """Call `fn(value)` for its effect, and pass the value on."""
+    def tap(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]: ...
     @overload
     def with_context(
         self, fn: Callable[[_Out], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
@@ -882,14 +1111,12 @@ class Stream(_Stream[_Out]):
     @overload
     def with_context(
         self, fn: RecordFunction[_Out, Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
-    ) -> Stream[_Out]:
-        """Add the fields of the mapping `fn(value)` to the record's context."""
+    ) -> Stream[_Out]: ...
     @overload
     def errors(self, handler: Callable[[Failure], object]) -> Self:
         """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""
     @overload
-    def errors(self, handler: RecordFunction[Failure, object]) -> Self:
-        """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""
+    def errors(self, handler: RecordFunction[Failure, object]) -> Self: ...
     def batch(
         self,
         size: int,
@@ -904,14 +1131,12 @@ class Stream(_Stream[_Out]):
     def take_while(self, fn: Callable[[_Out], object]) -> Stream[_Out]:
         """End at the first value for which `fn(value)` is false, and stop the earlier stages."""
     @overload
-    def take_while(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]:
-        """End at the first value for which `fn(value)` is false, and stop the earlier stages."""
+    def take_while(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]: ...
     @overload
     def through(self, pipeline: _EmptyPipeline) -> Stream[_Out]:
         """Append the operators of a pipeline."""
     @overload
-    def through(self, pipeline: Pipeline[_Out, _R]) -> Stream[_R]:
-        """Append the operators of a pipeline."""
+    def through(self, pipeline: Pipeline[_Out, _R]) -> Stream[_R]: ...
 
 def stream(source: Items[_T]) -> Stream[_T]:
     """Start a chain of operators on an iterable or an async iterable, which is read lazily."""
@@ -937,8 +1162,7 @@ class Pipeline(_Pipeline[_In, _Out]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Pipeline[_In, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_In, _R]: ...
     @overload
     def map_async(
         self,
@@ -946,8 +1170,7 @@ class Pipeline(_Pipeline[_In, _Out]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Pipeline[_In, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_In, _R]: ...
     @overload
     def map_async(
         self,
@@ -955,8 +1178,7 @@ class Pipeline(_Pipeline[_In, _Out]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Pipeline[_In, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_In, _R]: ...
     @overload
     def map_async(
         self,
@@ -964,8 +1186,7 @@ class Pipeline(_Pipeline[_In, _Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Pipeline[_In, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_In, _R]: ...
     @overload
     def map_async(
         self,
@@ -973,8 +1194,7 @@ class Pipeline(_Pipeline[_In, _Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Pipeline[_In, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_In, _R]: ...
     @overload
     def map_async(
         self,
@@ -982,8 +1202,7 @@ class Pipeline(_Pipeline[_In, _Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Pipeline[_In, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_In, _R]: ...
     @overload
     def map_async(
         self,
@@ -991,8 +1210,7 @@ class Pipeline(_Pipeline[_In, _Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Pipeline[_In, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_In, _R]: ...
     @overload
     def map_async(
         self,
@@ -1000,8 +1218,7 @@ class Pipeline(_Pipeline[_In, _Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Pipeline[_In, None]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_In, None]: ...
     @overload
     def map_async(
         self,
@@ -1009,47 +1226,37 @@ class Pipeline(_Pipeline[_In, _Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Pipeline[_In, None]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_In, None]: ...
     @overload
     def map(self, fn: Callable[[_Out], Awaitable[_R]]) -> Pipeline[_In, _R]:
         """Replace each value with `fn(value)`, one at a time."""
     @overload
-    def map(self, fn: RecordFunction[_Out, Awaitable[_R]]) -> Pipeline[_In, _R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: RecordFunction[_Out, Awaitable[_R]]) -> Pipeline[_In, _R]: ...
     @overload
-    def map(self, fn: Callable[[_Out], _R]) -> Pipeline[_In, _R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: Callable[[_Out], _R]) -> Pipeline[_In, _R]: ...
     @overload
-    def map(self, fn: RecordFunction[_Out, _R]) -> Pipeline[_In, _R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: RecordFunction[_Out, _R]) -> Pipeline[_In, _R]: ...
     @overload
     def flat_map(self, fn: Callable[[_Out], Awaitable[Items[_R]]]) -> Pipeline[_In, _R]:
         """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
     @overload
-    def flat_map(self, fn: RecordFunction[_Out, Awaitable[Items[_R]]]) -> Pipeline[_In, _R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(self, fn: RecordFunction[_Out, Awaitable[Items[_R]]]) -> Pipeline[_In, _R]: ...
     @overload
-    def flat_map(self, fn: Callable[[_Out], Items[_R]]) -> Pipeline[_In, _R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(self, fn: Callable[[_Out], Items[_R]]) -> Pipeline[_In, _R]: ...
     @overload
-    def flat_map(self, fn: RecordFunction[_Out, Items[_R]]) -> Pipeline[_In, _R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(self, fn: RecordFunction[_Out, Items[_R]]) -> Pipeline[_In, _R]: ...
     @overload
     def filter(self, fn: Callable[[_Out], TypeGuard[_R]]) -> Pipeline[_In, _R]:
         """Keep the values for which `fn(value)` is true."""
     @overload
-    def filter(self, fn: Callable[[_Out], object]) -> Pipeline[_In, _Out]:
-        """Keep the values for which `fn(value)` is true."""
+    def filter(self, fn: Callable[[_Out], object]) -> Pipeline[_In, _Out]: ...
     @overload
-    def filter(self, fn: RecordFunction[_Out, object]) -> Pipeline[_In, _Out]:
-        """Keep the values for which `fn(value)` is true."""
+    def filter(self, fn: RecordFunction[_Out, object]) -> Pipeline[_In, _Out]: ...
     @overload
     def tap(self, fn: Callable[[_Out], object]) -> Pipeline[_In, _Out]:
         """Call `fn(value)` for its effect, and pass the value on."""
     @overload
-    def tap(self, fn: RecordFunction[_Out, object]) -> Pipeline[_In, _Out]:
-        """Call `fn(value)` for its effect, and pass the value on."""
+    def tap(self, fn: RecordFunction[_Out, object]) -> Pipeline[_In, _Out]: ...
     @overload
     def with_context(
         self, fn: Callable[[_Out], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
@@ -1058,14 +1265,12 @@ class Pipeline(_Pipeline[_In, _Out]):
     @overload
     def with_context(
         self, fn: RecordFunction[_Out, Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
-    ) -> Pipeline[_In, _Out]:
-        """Add the fields of the mapping `fn(value)` to the record's context."""
+    ) -> Pipeline[_In, _Out]: ...
     @overload
     def errors(self, handler: Callable[[Failure], object]) -> Self:
         """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""
     @overload
-    def errors(self, handler: RecordFunction[Failure, object]) -> Self:
-        """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""
+    def errors(self, handler: RecordFunction[Failure, object]) -> Self: ...
     def batch(
         self,
         size: int,
@@ -1080,14 +1285,12 @@ class Pipeline(_Pipeline[_In, _Out]):
     def take_while(self, fn: Callable[[_Out], object]) -> Pipeline[_In, _Out]:
         """End at the first value for which `fn(value)` is false, and stop the earlier stages."""
     @overload
-    def take_while(self, fn: RecordFunction[_Out, object]) -> Pipeline[_In, _Out]:
-        """End at the first value for which `fn(value)` is false, and stop the earlier stages."""
+    def take_while(self, fn: RecordFunction[_Out, object]) -> Pipeline[_In, _Out]: ...
     @overload
     def through(self, pipeline: _EmptyPipeline) -> Pipeline[_In, _Out]:
         """Append the operators of a pipeline."""
     @overload
-    def through(self, pipeline: Pipeline[_Out, _R]) -> Pipeline[_In, _R]:
-        """Append the operators of a pipeline."""
+    def through(self, pipeline: Pipeline[_Out, _R]) -> Pipeline[_In, _R]: ...
 
 # A pipeline whose input type its first function will decide.
 class _EmptyPipeline(_Pipeline[Any, Any]):
@@ -1108,8 +1311,7 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_First]],
-    ) -> Pipeline[_First, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_First, _R]: ...
     @overload
     def map_async(
         self,
@@ -1117,8 +1319,7 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_First]],
-    ) -> Pipeline[_First, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_First, _R]: ...
     @overload
     def map_async(
         self,
@@ -1126,8 +1327,7 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_First]],
-    ) -> Pipeline[_First, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_First, _R]: ...
     @overload
     def map_async(
         self,
@@ -1135,8 +1335,7 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_First]],
-    ) -> Pipeline[_First, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_First, _R]: ...
     @overload
     def map_async(
         self,
@@ -1144,8 +1343,7 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_First]],
-    ) -> Pipeline[_First, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_First, _R]: ...
     @overload
     def map_async(
         self,
@@ -1153,8 +1351,7 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_First]],
-    ) -> Pipeline[_First, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_First, _R]: ...
     @overload
     def map_async(
         self,
@@ -1162,8 +1359,7 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_First]],
-    ) -> Pipeline[_First, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_First, _R]: ...
     @overload
     def map_async(
         self,
@@ -1171,8 +1367,7 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_First]],
-    ) -> Pipeline[_First, None]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_First, None]: ...
     @overload
     def map_async(
         self,
@@ -1180,44 +1375,37 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_First]],
-    ) -> Pipeline[_First, None]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Pipeline[_First, None]: ...
     @overload
     def map(self, fn: Callable[[_First], Awaitable[_R]]) -> Pipeline[_First, _R]:
         """Replace each value with `fn(value)`, one at a time."""
     @overload
-    def map(self, fn: RecordFunction[_First, Awaitable[_R]]) -> Pipeline[_First, _R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: RecordFunction[_First, Awaitable[_R]]) -> Pipeline[_First, _R]: ...
     @overload
-    def map(self, fn: Callable[[_First], _R]) -> Pipeline[_First, _R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: Callable[[_First], _R]) -> Pipeline[_First, _R]: ...
     @overload
-    def map(self, fn: RecordFunction[_First, _R]) -> Pipeline[_First, _R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: RecordFunction[_First, _R]) -> Pipeline[_First, _R]: ...
     @overload
     def flat_map(self, fn: Callable[[_First], Awaitable[Items[_R]]]) -> Pipeline[_First, _R]:
         """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
     @overload
-    def flat_map(self, fn: RecordFunction[_First, Awaitable[Items[_R]]]) -> Pipeline[_First, _R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(
+        self, fn: RecordFunction[_First, Awaitable[Items[_R]]]
+    ) -> Pipeline[_First, _R]: ...
     @overload
-    def flat_map(self, fn: Callable[[_First], Items[_R]]) -> Pipeline[_First, _R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(self, fn: Callable[[_First], Items[_R]]) -> Pipeline[_First, _R]: ...
     @overload
-    def flat_map(self, fn: RecordFunction[_First, Items[_R]]) -> Pipeline[_First, _R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(self, fn: RecordFunction[_First, Items[_R]]) -> Pipeline[_First, _R]: ...
     @overload
     def filter(self, fn: Callable[[_First], object]) -> Pipeline[_First, _First]:
         """Keep the values for which `fn(value)` is true."""
     @overload
-    def filter(self, fn: RecordFunction[_First, object]) -> Pipeline[_First, _First]:
-        """Keep the values for which `fn(value)` is true."""
+    def filter(self, fn: RecordFunction[_First, object]) -> Pipeline[_First, _First]: ...
     @overload
     def tap(self, fn: Callable[[_First], object]) -> Pipeline[_First, _First]:
         """Call `fn(value)` for its effect, and pass the value on."""
     @overload
-    def tap(self, fn: RecordFunction[_First, object]) -> Pipeline[_First, _First]:
-        """Call `fn(value)` for its effect, and pass the value on."""
+    def tap(self, fn: RecordFunction[_First, object]) -> Pipeline[_First, _First]: ...
     @overload
     def with_context(
         self, fn: Callable[[_First], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
@@ -1226,14 +1414,12 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
     @overload
     def with_context(
         self, fn: RecordFunction[_First, Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
-    ) -> Pipeline[_First, _First]:
-        """Add the fields of the mapping `fn(value)` to the record's context."""
+    ) -> Pipeline[_First, _First]: ...
     @overload
     def errors(self, handler: Callable[[Failure], object]) -> Self:
         """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""
     @overload
-    def errors(self, handler: RecordFunction[Failure, object]) -> Self:
-        """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""
+    def errors(self, handler: RecordFunction[Failure, object]) -> Self: ...
     def batch(
         self,
         size: int,
@@ -1248,8 +1434,7 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
     def take_while(self, fn: Callable[[_First], object]) -> Pipeline[_First, _First]:
         """End at the first value for which `fn(value)` is false, and stop the earlier stages."""
     @overload
-    def take_while(self, fn: RecordFunction[_First, object]) -> Pipeline[_First, _First]:
-        """End at the first value for which `fn(value)` is false, and stop the earlier stages."""
+    def take_while(self, fn: RecordFunction[_First, object]) -> Pipeline[_First, _First]: ...
     def through(self, pipeline: Pipeline[_First, _R]) -> Pipeline[_First, _R]:
         """Append the operators of a pipeline."""
 

@@ -192,7 +192,11 @@ def _all_records(feed: Feed, records: list[Any]) -> list[Any]:
 
 
 class Each(Consumable[T_co]):
-    """What `Pool.each` returns: use it in `async for`, and in `async with` to leave it cleanly."""
+    """The records of a `Pool.each` call. Read them with `async for`, once.
+
+    If the loop may end early, put it inside `async with`. Leaving that block cancels the call's
+    tasks, and waits up to `grace` for them.
+    """
 
     __slots__ = ("_collection",)
 

@@ -1,7 +1,8 @@
 """Every keyword option of a pool and of its calls: declared once, and checked here.
 
-The async and the blocking front both take them as `**options`, so a new option needs a line in one
-of these classes and a check in the function below it.
+The async and the blocking front both take them as `**options`. So a new option needs a line in one
+of these classes, a check in the function below it, and a description in the docstring of `Pool` or
+of the call. `signatures` shows the declarations to `help()`.
 """
 
 from __future__ import annotations
@@ -49,18 +50,31 @@ R_co = TypeVar("R_co", covariant=True)
 Args = TypeVarTuple("Args")
 Given: TypeAlias = Mapping[str, Any]
 
+# Any other option defaults to `...` if its type allows that, and otherwise to None.
+DEFAULTS: Given = {
+    "per_key_concurrency": 1,
+    "grace": DEFAULT_GRACE,
+    "max_hold": DEFAULT_MAX_HOLD,
+    "fair": False,
+    "priority": 0,
+    "progress": False,
+}
+
 
 class _DaskClient(Protocol):
     def get_executor(self) -> Any: ...
 
 
 ExecutorOption: TypeAlias = Literal["thread", "process"] | Executor | _DaskClient | None
+"""What `executor=` takes."""
 RetryOption: TypeAlias = Retry | int | None
+"""What `retry=` takes: a `Retry`, a number of further attempts, or `None` for one attempt."""
 Items: TypeAlias = Iterable[T] | AsyncIterable[T]
+"""The input of a collection or a stream: an iterable or an async iterable."""
 
 
 class TaskFunction(Protocol[*Args, R_co]):
-    """A task's function with a keyword-only `ctx`."""
+    """The type of a function for `add` or `run` that has a keyword-only `ctx`."""
 
     def __call__(self, *args: *Args, ctx: TaskContext) -> R_co: ...
 
@@ -72,7 +86,7 @@ class UnaryTaskFunction(Protocol[T_contra, R_co]):
 
 
 class ItemFunction(Protocol[T_contra, R_co]):
-    """A collection's function that declares `ctx`."""
+    """The type of a function for `map`, `map_settled` or `each` that declares `ctx`."""
 
     def __call__(self, item: T_contra, /, *, ctx: MapTaskContext[T_contra]) -> R_co: ...
 
@@ -98,7 +112,7 @@ class ResizeOptions(TypedDict, total=False):
 
 
 class PoolOptions(TypedDict, total=False):
-    """The keyword options of `Pool`."""
+    """The keyword options of `Pool`, for annotating a dict or `**options` that you pass on."""
 
     name: str | None
     per_key_concurrency: int | Callable[[Any], int] | Adaptive
@@ -120,25 +134,26 @@ class PoolOptions(TypedDict, total=False):
 
 
 class HttpOptions(PoolOptions, total=False):
-    """The keyword options of `Pool.for_http`."""
+    """The keyword options of `Pool.for_http`: `PoolOptions` and `idempotent`."""
 
     idempotent: bool | None
 
 
 def make_driver(concurrency: object, options: Given) -> Driver:
+    options = {**DEFAULTS, **options}
     name = options.get("name")
     if not isinstance(name, str | None):
         raise checks.invalid("name", "a str", name)
-    driver = Driver(grace=checks.duration("grace", options.get("grace", DEFAULT_GRACE)), name=name)
+    driver = Driver(grace=checks.duration("grace", options["grace"]), name=name)
     limits = driver.limits
-    limits.max_hold = checks.duration("max_hold", options.get("max_hold", DEFAULT_MAX_HOLD))
+    limits.max_hold = checks.duration("max_hold", options["max_hold"])
     if (overload := options.get("overload")) is not None:
         limits.overload = function_of("overload", overload, "error")
     rates = {name: it for name in ("rate", "per_key_rate") if (it := options.get(name)) is not None}
-    per_key = options.get("per_key_concurrency", 1)
+    per_key = options["per_key_concurrency"]
     set_limits(driver, {"concurrency": concurrency, "per_key_concurrency": per_key, **rates})
     limits.set_queue(
-        _check_fair(options.get("fair", False)),
+        _check_fair(options["fair"]),
         _check_bound("max_queued", options),
         _check_bound("max_queued_per_key", options),
     )
@@ -286,7 +301,7 @@ def _runner_of(driver: Driver, executor: object) -> Runner | None:
 
 
 class TaskOptions(CallOptions, total=False):
-    """The keyword options of `add` and `run`."""
+    """The keyword options of `Pool.add` and `Pool.run`."""
 
     key: TaskKey
     id: str | None
@@ -295,7 +310,7 @@ class TaskOptions(CallOptions, total=False):
 
 
 class WrapOptions(CallOptions, total=False):
-    """The keyword options of `wrap`. The functions are given the arguments of each call."""
+    """The keyword options of `Pool.wrap`. Its functions get the arguments of each call."""
 
     key: Callable[..., TaskKey] | None
     id: str | None
@@ -304,7 +319,7 @@ class WrapOptions(CallOptions, total=False):
 
 
 class SlotOptions(TypedDict, total=False):
-    """The keyword options of `slot`."""
+    """The keyword options of `Pool.slot`."""
 
     key: TaskKey
     cost: Cost | None
@@ -340,7 +355,7 @@ class ItemOptions(CallOptions, Generic[T], total=False):
 
 
 class MapOptions(ItemOptions[T], total=False):
-    """The keyword options of `map`, `map_settled` and `each`."""
+    """The keyword options of `Pool.map`, `Pool.map_settled` and `Pool.each`, but for `batch`."""
 
     progress: bool | str
     total: int | None

@@ -71,38 +71,31 @@ class Pool(_Pool):
         fn: Callable[[*_Args, TaskContext], Awaitable[_R]],
         *args: *_Args,
         **options: Unpack[TaskOptions],
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: UnaryTaskFunction[_T, Awaitable[_R]], arg: _T, /, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: TaskFunction[*_Args, Awaitable[_R]], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: Callable[[*_Args], _R], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: Callable[[*_Args, TaskContext], _R], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: UnaryTaskFunction[_T, _R], arg: _T, /, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
         self, fn: TaskFunction[*_Args, _R], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> TaskHandle[_R]:
-        """Submit `fn(*args)` and return its handle."""
+    ) -> TaskHandle[_R]: ...
     @overload
     def run(
         self, fn: Callable[[*_Args], Awaitable[_R]], *args: *_Args, **options: Unpack[TaskOptions]
@@ -114,34 +107,31 @@ class Pool(_Pool):
         fn: Callable[[*_Args, TaskContext], Awaitable[_R]],
         *args: *_Args,
         **options: Unpack[TaskOptions],
-    ) -> _R:
-        """Run `fn(*args)` and return its result."""
+    ) -> _R: ...
     @overload
     def run(
         self, fn: UnaryTaskFunction[_T, Awaitable[_R]], arg: _T, /, **options: Unpack[TaskOptions]
-    ) -> _R:
-        """Run `fn(*args)` and return its result."""
+    ) -> _R: ...
     @overload
     def run(
         self, fn: TaskFunction[*_Args, Awaitable[_R]], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> _R:
-        """Run `fn(*args)` and return its result."""
+    ) -> _R: ...
     @overload
-    def run(self, fn: Callable[[*_Args], _R], *args: *_Args, **options: Unpack[TaskOptions]) -> _R:
-        """Run `fn(*args)` and return its result."""
+    def run(
+        self, fn: Callable[[*_Args], _R], *args: *_Args, **options: Unpack[TaskOptions]
+    ) -> _R: ...
     @overload
     def run(
         self, fn: Callable[[*_Args, TaskContext], _R], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> _R:
-        """Run `fn(*args)` and return its result."""
+    ) -> _R: ...
     @overload
-    def run(self, fn: UnaryTaskFunction[_T, _R], arg: _T, /, **options: Unpack[TaskOptions]) -> _R:
-        """Run `fn(*args)` and return its result."""
+    def run(
+        self, fn: UnaryTaskFunction[_T, _R], arg: _T, /, **options: Unpack[TaskOptions]
+    ) -> _R: ...
     @overload
     def run(
         self, fn: TaskFunction[*_Args, _R], *args: *_Args, **options: Unpack[TaskOptions]
-    ) -> _R:
-        """Run `fn(*args)` and return its result."""
+    ) -> _R: ...
     @overload
     def map(
         self,
@@ -160,8 +150,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[_R]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> list[_R]: ...
     @overload
     def map(
         self,
@@ -170,8 +159,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[_R]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> list[_R]: ...
     @overload
     def map(
         self,
@@ -180,8 +168,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[_R]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> list[_R]: ...
     @overload
     def map(
         self,
@@ -190,8 +177,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[_R]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> list[_R]: ...
     @overload
     def map(
         self,
@@ -200,8 +186,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[_R]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> list[_R]: ...
     @overload
     def map(
         self,
@@ -210,8 +195,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[_R]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> list[_R]: ...
     @overload
     def map(
         self,
@@ -220,8 +204,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[_R]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> list[_R]: ...
     @overload
     def map(
         self,
@@ -230,8 +213,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[None]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> list[None]: ...
     @overload
     def map(
         self,
@@ -240,8 +222,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[None]:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
+    ) -> list[None]: ...
     @overload
     def map_settled(
         self,
@@ -260,8 +241,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[Settled[_T, _R]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> list[Settled[_T, _R]]: ...
     @overload
     def map_settled(
         self,
@@ -270,8 +250,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[Settled[_T, _R]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> list[Settled[_T, _R]]: ...
     @overload
     def map_settled(
         self,
@@ -280,8 +259,7 @@ class Pool(_Pool):
         *,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[Settled[_T, _R]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> list[Settled[_T, _R]]: ...
     @overload
     def map_settled(
         self,
@@ -290,8 +268,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[Settled[_T, _R]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> list[Settled[_T, _R]]: ...
     @overload
     def map_settled(
         self,
@@ -300,8 +277,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[Settled[_T, _R]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> list[Settled[_T, _R]]: ...
     @overload
     def map_settled(
         self,
@@ -310,8 +286,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[Settled[_T, _R]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> list[Settled[_T, _R]]: ...
     @overload
     def map_settled(
         self,
@@ -320,8 +295,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[Settled[_T, _R]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> list[Settled[_T, _R]]: ...
     @overload
     def map_settled(
         self,
@@ -330,8 +304,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[Settled[_T, None]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> list[Settled[_T, None]]: ...
     @overload
     def map_settled(
         self,
@@ -340,8 +313,7 @@ class Pool(_Pool):
         *,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> list[Settled[_T, None]]:
-        """Return a record of how every item ended, in input order."""
+    ) -> list[Settled[_T, None]]: ...
     @overload
     def each(
         self,
@@ -362,8 +334,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -373,8 +344,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -384,8 +354,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -395,8 +364,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -406,8 +374,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -417,8 +384,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -428,8 +394,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -439,8 +404,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, None]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, None]]: ...
     @overload
     def each(
         self,
@@ -450,8 +414,7 @@ class Pool(_Pool):
         settled: Literal[False] = False,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Fulfilled[_T, None]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Fulfilled[_T, None]]: ...
     @overload
     def each(
         self,
@@ -461,8 +424,7 @@ class Pool(_Pool):
         settled: bool,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -472,8 +434,7 @@ class Pool(_Pool):
         settled: bool,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -483,8 +444,7 @@ class Pool(_Pool):
         settled: bool,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -494,8 +454,7 @@ class Pool(_Pool):
         settled: bool,
         batch: None = None,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -505,8 +464,7 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -516,8 +474,7 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -527,8 +484,7 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -538,8 +494,7 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, _R]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, _R]]: ...
     @overload
     def each(
         self,
@@ -549,8 +504,7 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, None]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, None]]: ...
     @overload
     def each(
         self,
@@ -560,8 +514,7 @@ class Pool(_Pool):
         settled: bool,
         batch: int | Batch,
         **options: Unpack[MapOptions[_T]],
-    ) -> Each[Settled[_T, None]]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
+    ) -> Each[Settled[_T, None]]: ...
     @overload
     def wrap(
         self, fn: _ContextFirst[_P, _R], /, **options: Unpack[WrapOptions]
@@ -570,18 +523,16 @@ class Pool(_Pool):
     @overload
     def wrap(
         self, fn: _ContextSecond[_T, _P, _R], /, **options: Unpack[WrapOptions]
-    ) -> Callable[Concatenate[_T, _P], _R]:
-        """A decorator that puts a function under the pool's limits, on its caller's own thread."""
+    ) -> Callable[Concatenate[_T, _P], _R]: ...
     @overload
-    def wrap(self, fn: Callable[_P, _R], /, **options: Unpack[WrapOptions]) -> Callable[_P, _R]:
-        """A decorator that puts a function under the pool's limits, on its caller's own thread."""
+    def wrap(self, fn: Callable[_P, _R], /, **options: Unpack[WrapOptions]) -> Callable[_P, _R]: ...
     @overload
-    def wrap(self, **options: Unpack[WrapOptions]) -> _Decorator:
-        """A decorator that puts a function under the pool's limits, on its caller's own thread."""
+    def wrap(self, **options: Unpack[WrapOptions]) -> _Decorator: ...
     def close(self, timeout: Duration | None = None) -> list[TaskHandle[Any]]:
         """Refuse new work, let the rest finish, and cancel what is left after `timeout`.
 
-        Returns the handles of the added tasks that it cancelled."""
+        Returns the handles of the added tasks that it cancelled.
+        """
 
 class Stream(_Stream[_Out]):
     """A source and its operators. Nothing runs before `for`, `to_list` or `drain`."""
@@ -601,8 +552,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -610,8 +560,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -619,8 +568,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -628,8 +576,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -637,8 +584,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -646,8 +592,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -655,8 +600,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[_R]: ...
     @overload
     def map_async(
         self,
@@ -664,8 +608,7 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[None]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[None]: ...
     @overload
     def map_async(
         self,
@@ -673,47 +616,37 @@ class Stream(_Stream[_Out]):
         *,
         batch: int | Batch,
         **options: Unpack[MapAsyncOptions[_Out]],
-    ) -> Stream[None]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+    ) -> Stream[None]: ...
     @overload
     def map(self, fn: Callable[[_Out], Awaitable[_R]]) -> Stream[_R]:
         """Replace each value with `fn(value)`, one at a time."""
     @overload
-    def map(self, fn: RecordFunction[_Out, Awaitable[_R]]) -> Stream[_R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: RecordFunction[_Out, Awaitable[_R]]) -> Stream[_R]: ...
     @overload
-    def map(self, fn: Callable[[_Out], _R]) -> Stream[_R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: Callable[[_Out], _R]) -> Stream[_R]: ...
     @overload
-    def map(self, fn: RecordFunction[_Out, _R]) -> Stream[_R]:
-        """Replace each value with `fn(value)`, one at a time."""
+    def map(self, fn: RecordFunction[_Out, _R]) -> Stream[_R]: ...
     @overload
     def flat_map(self, fn: Callable[[_Out], Awaitable[Items[_R]]]) -> Stream[_R]:
         """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
     @overload
-    def flat_map(self, fn: RecordFunction[_Out, Awaitable[Items[_R]]]) -> Stream[_R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(self, fn: RecordFunction[_Out, Awaitable[Items[_R]]]) -> Stream[_R]: ...
     @overload
-    def flat_map(self, fn: Callable[[_Out], Items[_R]]) -> Stream[_R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(self, fn: Callable[[_Out], Items[_R]]) -> Stream[_R]: ...
     @overload
-    def flat_map(self, fn: RecordFunction[_Out, Items[_R]]) -> Stream[_R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+    def flat_map(self, fn: RecordFunction[_Out, Items[_R]]) -> Stream[_R]: ...
     @overload
     def filter(self, fn: Callable[[_Out], TypeGuard[_R]]) -> Stream[_R]:
         """Keep the values for which `fn(value)` is true."""
     @overload
-    def filter(self, fn: Callable[[_Out], object]) -> Stream[_Out]:
-        """Keep the values for which `fn(value)` is true."""
+    def filter(self, fn: Callable[[_Out], object]) -> Stream[_Out]: ...
     @overload
-    def filter(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]:
-        """Keep the values for which `fn(value)` is true."""
+    def filter(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]: ...
     @overload
     def tap(self, fn: Callable[[_Out], object]) -> Stream[_Out]:
         """Call `fn(value)` for its effect, and pass the value on."""
     @overload
-    def tap(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]:
-        """Call `fn(value)` for its effect, and pass the value on."""
+    def tap(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]: ...
     @overload
     def with_context(
         self, fn: Callable[[_Out], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
@@ -722,14 +655,12 @@ class Stream(_Stream[_Out]):
     @overload
     def with_context(
         self, fn: RecordFunction[_Out, Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
-    ) -> Stream[_Out]:
-        """Add the fields of the mapping `fn(value)` to the record's context."""
+    ) -> Stream[_Out]: ...
     @overload
     def errors(self, handler: Callable[[Failure], object]) -> Self:
         """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""
     @overload
-    def errors(self, handler: RecordFunction[Failure, object]) -> Self:
-        """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""
+    def errors(self, handler: RecordFunction[Failure, object]) -> Self: ...
     def batch(
         self,
         size: int,
@@ -744,14 +675,12 @@ class Stream(_Stream[_Out]):
     def take_while(self, fn: Callable[[_Out], object]) -> Stream[_Out]:
         """End at the first value for which `fn(value)` is false, and stop the earlier stages."""
     @overload
-    def take_while(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]:
-        """End at the first value for which `fn(value)` is false, and stop the earlier stages."""
+    def take_while(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]: ...
     @overload
     def through(self, pipeline: _EmptyPipeline) -> Stream[_Out]:
         """Append the operators of a pipeline."""
     @overload
-    def through(self, pipeline: Pipeline[_Out, _R]) -> Stream[_R]:
-        """Append the operators of a pipeline."""
+    def through(self, pipeline: Pipeline[_Out, _R]) -> Stream[_R]: ...
 
 def stream(source: Items[_T]) -> Stream[_T]:
     """Start a chain of operators on an iterable, which is read lazily."""
