@@ -23,6 +23,7 @@ _HOMES = {
     "._streams.operators": "Pipeline pipeline",
     "._streams.stream": "Stream merge stream",
     "._values.batch": "Batch",
+    "._values.any_of": "AnyOf",
     "._values.breaker": "Breaker",
     "._values.checks": "Cost Duration TaskKey",
     "._values.context": "MapTaskContext RecordContext TaskContext",

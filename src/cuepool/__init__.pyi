@@ -32,6 +32,7 @@ from ._streams.failure import RecordFunction as RecordFunction
 from ._streams.map_async import MapAsyncOptions as MapAsyncOptions
 from ._streams.operators import Pipeline as _Pipeline
 from ._streams.stream import Stream as _Stream
+from ._values.any_of import AnyOf as AnyOf
 from ._values.batch import Batch as Batch
 from ._values.breaker import Breaker as Breaker
 from ._values.checks import Cost as Cost
@@ -85,6 +86,7 @@ from ._watching.timeline import Timeline as Timeline
 __all__ = [
     "AbortSignal",
     "Adaptive",
+    "AnyOf",
     "Batch",
     "Breaker",
     "BreakerEvent",

@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import NamedTuple
 
 from cuepool import PoolError, Retry, http_transient, stream
@@ -186,10 +185,7 @@ async def by_wrapped(pool, fn, items, **options):
 
 
 async def by_stream(pool, fn, items, key=None):
-    async def call(item):
-        return await fn(item, SimpleNamespace(key=key and key(item)))  # a record's ctx has no key
-
-    results = stream(items).map_async(call, pool=pool, key=key)
+    results = stream(items).map_async(fn, pool=pool, key=key)
     results = results.map(lambda item: (item, item))
     return await results.errors(lambda it: it.push((it.input, it.error))).to_list()
 
@@ -202,7 +198,7 @@ async def by_add(pool, fn, items, key=lambda item: None):
 async def run_job(pool, service, size=3000, front=by_list, **options):
     began, pairs, raised = service.now(), None, None
     try:
-        async with asyncio.timeout(100_000):
+        async with asyncio.timeout(1_000_000):
             pairs = await front(pool, service.call, range(size), **options)
     except PoolError as error:
         raised = error

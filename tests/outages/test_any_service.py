@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from cuepool import Adaptive, Pool, Rate, http_overload
+from cuepool import Adaptive, AnyOf, Pool, Rate, http_overload
 
 from .services import (
     HANG,
@@ -87,9 +87,31 @@ class KeyByHost:
         return {item % self.count}
 
 
+@dataclass(frozen=True)
+class AnyHost:
+    count: int
+    per_key: int
+    is_ordered = False
+    width = math.inf  # a task in backoff holds no key
+
+    @property
+    def hosts(self):
+        return range(self.count)
+
+    def pool_options(self):
+        return {"per_key_concurrency": self.per_key}
+
+    def call_options(self):
+        return {"key": lambda item: AnyOf(*self.hosts)}
+
+    def hosts_of(self, item):
+        return set(self.hosts)
+
+
 def draw_keys(draw):
     by_host = KeyByHost(draw.choice([1, 3, 9, 40]), per_key=draw.choice([1, 1, 4]))
-    return draw.choice([NoKey(), by_host])
+    any_host = AnyHost(draw.choice([2, 3, 9]), per_key=draw.choice([1, 4, 20]))
+    return draw.choice([NoKey(), NoKey(), by_host, by_host, any_host])
 
 
 @dataclass(frozen=True)
@@ -97,7 +119,7 @@ class Job:
     size: int
     front: Callable
     slots: int
-    keys: NoKey | KeyByHost
+    keys: NoKey | KeyByHost | AnyHost
     buffer: int | None
     rate: int | None
     is_adaptive: bool

@@ -53,6 +53,7 @@ class Task:
         self.started_at = None
         self.running = self.returned = False
         self.caller = None  # the task in which it runs, if it is wrapped
+        self.keeps_order = True  # not if it has a choice of keys
         self.script = [self._attempt(rng) for _ in range(3)]
 
     @staticmethod
@@ -115,6 +116,11 @@ async def perform_with_ctx(task, ctx):
     return await perform(task)
 
 
+async def perform_on_any_key(task, ctx):
+    task.key, task.keeps_order = ctx.key, False
+    return await perform(task)
+
+
 async def _react(task, manner):
     witness, interrupted = task.witness, now()
     try:
@@ -173,8 +179,8 @@ class Witness:
             require(self.unpaused_keys[key].loosest, "a task started while its key was paused")
             require(self.running[key] < self.per_key.loosest, "too many tasks of a key ran")
             self._count_start(key, self.key_rate)
-            later = [it for it in self.started[key] if it.serial > task.serial]
-            if not task.attempts:
+            later = [it for it in self.started[key] if task.keeps_order and it.serial > task.serial]
+            if task.keeps_order and not task.attempts:
                 is_in_order = all(self._start_together(task, it) for it in later)
                 require(is_in_order, "tasks of a key started out of order")
                 task.started_at = now()

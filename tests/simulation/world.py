@@ -9,6 +9,7 @@ from functools import partial
 
 from cuepool import (
     AbortSignal,
+    AnyOf,
     Breaker,
     Fair,
     Fulfilled,
@@ -30,6 +31,7 @@ from .witness import (
     Task,
     Witness,
     perform,
+    perform_on_any_key,
     perform_with_ctx,
     produce,
     submitter,
@@ -60,6 +62,7 @@ BREAKERS = [None] * 5 + [
     Breaker(2, stop_on=Overloaded, scope="key"),
     Breaker(1, give_up=None, scope="pool"),
 ]
+CHOICES = [AnyOf("a", "b"), AnyOf("b", "c", "a", prefer_first=True), AnyOf("c")]
 BOUNDS = [{}] * 4 + [{"max_queued": 0}, {"max_queued": 3}, {"max_queued_per_key": 1}]
 
 
@@ -148,6 +151,29 @@ class World:
             with suppress(PoolFullError):
                 handle = self.pool.add(fn, task, key=task.submitted(), priority=priority, **options)
                 self.handles[handle] = task
+
+    def spread(self, rng):
+        """Tasks with a choice of keys, which other tasks use as plain ones."""
+        key, options = rng.choice(CHOICES), self.options(rng)
+        tasks = [self.task(rng, [key]) for _ in range(rng.choice([1, 3, 6]))]
+
+        async def by_wrap(task):
+            task.caller = asyncio.current_task()
+            task.script = [step for step in task.script if step[1] != "scribble"] or PROMPT
+            await self.pool.wrap(perform_on_any_key, key=key, **options)(task)
+
+        async def by_map():
+            await self.pool.map_settled(perform_on_any_key, tasks, key=key, **options)
+
+        way = rng.randrange(3)
+        if way == 0:
+            self.call(by_map())
+        for task in tasks if way else ():
+            if way == 1:
+                self.call(by_wrap(task))
+            else:
+                with suppress(PoolFullError):
+                    self.handles[self.pool.add(perform_on_any_key, task, key=key, **options)] = task
 
     def run(self, rng):
         async def caller():
@@ -436,7 +462,7 @@ class World:
         assert stats.running == witness.running.total()
         for key in stats.keys:
             assert key.running == witness.running[key.key]
-            assert key.queued or key.running or key.retrying or is_held(key) or key.paused
+            assert key.queued or key.running or key.retrying or is_held(key) or key.waiting_for
         assert stats.completed == stats.succeeded + stats.failed + stats.cancelled
         statuses = Counter(handle.status for handle in self.handles)
         for status in ("queued", "running", "retrying"):
@@ -459,12 +485,18 @@ class World:
         if not witness.is_open(None) or now() < self.rates_apply_from:
             return False
         unkeyed = stats.queued - sum(key.queued for key in stats.keys)
-        return unkeyed or any(
-            key.queued
-            and key.running + key.retrying < witness.per_key.value
-            and witness.is_open(key.key)
-            for key in stats.keys
-        )
+        taken = Counter({key.key: key.running + key.retrying for key in stats.keys})
+
+        def has_room(key):
+            return taken[key] < witness.per_key.value and witness.is_open(key)
+
+        def may_start_first(key):
+            if not isinstance(key.key, AnyOf):
+                return has_room(key.key)
+            # A retry goes first, and may have a reason to shun a key.
+            return any(map(has_room, key.key.keys)) and not (key.retrying and self.breaker)
+
+        return unkeyed or any(key.queued and may_start_first(key) for key in stats.keys)
 
     def check_rates_from_here(self):
         if self.new_rates is not None:
@@ -510,7 +542,8 @@ ACTIONS = [
     *["add", "add", "run", "wrap", "slot", "map", "map", "each", "each", "stream", "stream"],
     *["cancel_handle", "cancel_caller", "cancel_key", "cancel_pool", "clear_queue", "abort"],
     *["wait", "resize", "set_rates", "pause", "resume", "resume"],
-    *["read_generator", "abandon_generator", "fan_out", "pause_key", "resume_key"],
+    *["read_generator", "abandon_generator", "fan_out", "pause_key", "resume_key", "spread"],
+    "spread",
 ]
 
 

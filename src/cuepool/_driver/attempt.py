@@ -18,30 +18,26 @@ from .._jobs.job import (
     FAILED,
     RUNNING,
     SUCCEEDED,
-    Answer,
     Delivery,
     Job,
     Verdict,
 )
-from .._values import checks
 from .._values.callables import is_awaitable, name_of
 from .._values.context import CostCorrector
 from .._values.errors import (
     FatalError,
     PoolCancelledError,
-    PoolDeadlineError,
     PoolTimeoutError,
-    PoolValidationError,
     add_note,
     chained,
     raisable,
     without_first_frame,
 )
-from .._values.retry import RetryContext, ask_retry_if, bounded_delay, scheduled_delay
 from .._values.signal import AbortSignal
 from .clock import Clock, Timeouts
 from .interruption import Interruption
 from .limits import Limits
+from .retrying import Policy, move_at_once, policy_for
 
 _CANCELLATIONS = (asyncio.CancelledError, PoolCancelledError)
 
@@ -361,15 +357,15 @@ class Attempt:
         failure = inner if inner is not None and is_inner else driver.note_failure(job, error)
         outcome, value = FAILED, error
         try:
-            if self._is_recoverable(job, failure):
+            if (policy := self._policy_for(job, failure)) is not None:
                 assert isinstance(error, Exception)
-                outcome, value = await self._decide(job, error, response)
+                outcome, value = await self._decide(policy, job, error, response)
                 is_refused = outcome == FAILED and value is error
                 failure.is_declined = is_refused and job.group.work.on_fail is None
             driver.judge(job, failure)
             if outcome == BACKOFF:
                 delay = max(cast(float, value), failure.min_delay)
-                if driver.limits.skips_waits:
+                if driver.limits.skips_waits or policy is move_at_once:
                     delay = 0.0
                 if (late := driver.refuse_retry(job, delay)) is not None:
                     return FAILED, chained(late, error, replace=True)
@@ -411,18 +407,10 @@ class Attempt:
             return CANCELLED, cancel[0] if cancel else _reason_of(error)
         return FAILED, raisable(error)
 
-    def _is_recoverable(self, job: Job, failure: AttemptFailure) -> bool:
-        return (
-            isinstance(failure.error, Exception)
-            and not isinstance(failure.error, FatalError | PoolDeadlineError)
-            and not (failure.waits_too_long or failure.used_up_retries)
-            # `on_fail` decides for itself, and may have a value to stand in.
-            and not (failure.is_unsafe_to_repeat and job.group.work.on_fail is None)
-            and self._cancel_request() is None
-            and job.group.may_recover(job)
-        )
+    def _policy_for(self, job: Job, failure: AttemptFailure) -> Policy | None:
+        return policy_for(job, failure) if self._cancel_request() is None else None
 
-    async def _decide(self, job: Job, error: Exception, response: Any) -> Verdict:
+    async def _decide(self, policy: Policy, job: Job, error: Exception, response: Any) -> Verdict:
         """Ask the retry policy or `on_fail`. One that has to wait does so without the slot."""
 
         async def answer(result: Any) -> Any:
@@ -433,7 +421,6 @@ class Attempt:
             return await result
 
         self._forget_interruption()  # the policy gets a task with no cancellation pending
-        policy = job.group.work.on_fail or _follow_retry_policy
         verdict: Verdict
         try:
             verdict = await policy(job, error, self._context(), answer)
@@ -458,28 +445,6 @@ class Attempt:
         finally:
             # A policy's error refers to this frame, which must not refer back.
             del verdict, error
-
-
-async def _follow_retry_policy(job: Job, error: Exception, ctx: Any, answer: Answer) -> Verdict:
-    retry = job.group.retry
-    assert retry is not None
-    if isinstance(error, PoolValidationError):
-        return FAILED, error  # the pool was misused, and would be again
-    context = RetryContext(
-        attempt=job.charged_attempts,
-        attempts=retry.attempts,
-        key=job.key,
-        delay=scheduled_delay(retry, job.charged_attempts),
-        error=error,
-        item=job.group.work.item_of(job),
-        context=ctx,
-    )
-    if not await answer(ask_retry_if(retry, context)):
-        return FAILED, error
-    if not callable(retry.backoff):
-        return BACKOFF, context.delay
-    delay = checks.duration("the result of backoff", await answer(retry.backoff(context)))
-    return BACKOFF, bounded_delay(retry, delay)
 
 
 def _reason_of(cancellation: BaseException) -> object:

@@ -41,6 +41,7 @@ from .._jobs.job import (
 from .._scheduler.order import OldestFirst
 from .._scheduler.scheduler import Scheduler
 from .._values import checks
+from .._values.any_of import AnyOf
 from .._values.context import CostCorrector
 from .._values.errors import (
     BreakerOpenError,
@@ -55,7 +56,7 @@ from .._values.signal import call_from_anywhere
 from .attempt import Attempt, BlockingCalls
 from .clock import Alarm, Clock, Timeouts
 from .gate_host import PoolAsHost, Reader
-from .limits import Limits, limit_of
+from .limits import Limits
 from .waits import Waits
 from .watchdog import SharedSlots
 from .workers import ShutdownSentinel, Workers
@@ -143,10 +144,13 @@ class Driver:
             if job.labels.cost is not None:
                 self.limits.need_rates()  # which checks its units
             try:
-                for gate in scheduler.gates:
-                    gate.check(job, now)
-                if job.key is not None and not job.labels.borrows_key:
-                    job.lane = scheduler.lanes.get(job.key) or self._open_lane(job.key)
+                if type(job.key) is AnyOf:
+                    self._check_and_join_choice(job, job.key, now)
+                else:
+                    for gate in scheduler.gates:
+                        gate.check(job, now)
+                    if job.key is not None and not job.labels.borrows_key:
+                        job.lane = scheduler.lanes.get(job.key) or scheduler.lane_of(job.key)
             except Exception as error:
                 self.reject(job, error)
                 return
@@ -164,9 +168,14 @@ class Driver:
             if self.waits.is_active:
                 self.waits.review()
 
-    def _open_lane(self, key: Hashable) -> Lane:
-        # The function that gives the limit may itself have added a job with this key.
-        return self.scheduler.lanes.setdefault(key, Lane(key, limit_of(self.limits.key_limit, key)))
+    def _check_and_join_choice(self, job: Job, any_of: AnyOf, now: float) -> None:
+        job.labels, job.key = job.labels.with_any_of(any_of), None  # no key's limits apply yet
+        try:
+            for gate in self.scheduler.gates:
+                gate.check(job, now)
+        finally:
+            job.key = any_of
+        job.lane = job.labels.choice = self.scheduler.lane_of(any_of)
 
     def _announce(self, job: Job, now: float) -> None:
         for tell in self.events.submitted:

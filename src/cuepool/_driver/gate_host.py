@@ -67,7 +67,8 @@ class PoolAsHost:
 
     def has_untried_work(self, key: Hashable, behind: Job) -> bool:
         waiting = self.scheduler if key is None else self.scheduler.lanes[key]
-        return waiting.queued > 0 or behind.group.has_unread_input
+        choice = behind.labels.choice
+        return waiting.queued > 0 or bool(choice and choice.queued) or behind.group.has_unread_input
 
     def has_rival(self, job: Job) -> bool:
         return self.scheduler.has_rival(job)
@@ -104,6 +105,7 @@ class PoolAsHost:
         for job in driver.waiting_jobs(key):
             if job.state in (QUEUED, DUE, BACKOFF) and (job.group.slots or job.attempt > 1):
                 driver.fail_waiting(job, make_error())
+        driver.scheduler.reopen(key)  # for tasks that had other keys to choose from
         driver.advance(*feeds, *driver.feeds)
 
     def read_ahead_soon(self, count: int) -> None:

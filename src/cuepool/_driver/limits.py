@@ -14,6 +14,7 @@ from .._gates.gate import Gate
 from .._jobs.events import AttemptFailure, Listener
 from .._jobs.job import SUCCEEDED, Job, Lane
 from .._values import checks
+from .._values.any_of import AnyOf, keys_in
 from .._values.overload import DEFAULT_MAX_HOLD, Overloaded
 from .gate_host import PoolAsHost
 
@@ -42,6 +43,7 @@ class Limits:
         self._scheduler = host.scheduler
         self._events = host.events
         self._on_resize = on_resize
+        host.scheduler.key_limit = lambda key: limit_of(self.key_limit, key)
         self._watchers: list[Listener] = []
         self.skips_waits = Limits.blocks_that_skip_waits > 0
         self.per_key: int | Callable[[Any], int] | Adaptive = 1
@@ -171,12 +173,12 @@ class Limits:
 
             self.pauses = PauseGate()
             self._connect()
-        self.pauses.keys.add(key)
+        self.pauses.keys.update(keys_in(key))
 
     def resume_keys(self, key: Hashable) -> None:
         """One key, or with None all of them."""
         paused = set() if self.pauses is None else self.pauses.keys
-        for each in list(paused) if key is None else [key]:
+        for each in list(paused) if key is None else keys_in(key):
             paused.discard(each)
             self._scheduler.reopen(each)
 
@@ -225,14 +227,14 @@ class Limits:
             return False
         made, most = False, self.key_adaptive.adaptive.max
         for lane in self._scheduler.lanes.values():
-            if (lane.queued or lane.due) and lane.limit <= lane.running < most:
+            if (lane.queued or lane.due or lane.choices) and lane.limit <= lane.running < most:
                 lane.limit, made = lane.running + 1, True
                 self._scheduler.reopen(lane.key)
         return made
 
     def set_per_key(self, per_key: int | Callable[[Any], int] | Adaptive) -> None:
         """If the function raises for any key, nothing changes."""
-        lanes = list(self._scheduler.lanes.values())
+        lanes = [it for it in self._scheduler.lanes.values() if type(it.key) is not AnyOf]
         gate = None
         if isinstance(per_key, int) or callable(per_key):
             limit = per_key
@@ -291,7 +293,8 @@ class Limits:
     def clear_holds(self, key: Hashable, now: float) -> None:
         """Lift the holds and close the breaker of one key, or with None all that there are."""
         for gate in self._scheduler.gates:
-            gate.reset(key, now)
+            for each in keys_in(key):
+                gate.reset(each, now)
         self._scheduler.wake(inf)
 
     def note_failure(self, job: Job, error: BaseException, now: float) -> AttemptFailure:

@@ -169,6 +169,6 @@ class Waits:
             len(self.blocked) >= scheduler.concurrency
             or self._maybe_ring
             or scheduler.has_parked_jobs
-            or any(lane.queued or lane.due for lane in self._keyed.values())
+            or any(lane.queued or lane.due or lane.choices for lane in self._keyed.values())
         ):
             self._watchdog.check(self.blocked.items())

@@ -32,7 +32,7 @@ def portable_context(ctx: Any) -> Any:
     if ctx is None:
         return None
     twin = copy.copy(ctx)
-    twin.attempt = ctx.attempt
+    twin.attempt, twin.key = ctx.attempt, ctx.key
     twin._correct_cost = _CostLog()
     if isinstance(ctx, RecordContext):
         twin._signal = AbortSignal()

@@ -12,6 +12,7 @@ from .._driver.limits import limit_of
 from .._jobs.job import CANCELLED, NO_LABELS, SUCCEEDED, Job, Labels
 from .._journal.journal import Journal
 from .._journal.run import Entry, JournalRun
+from .._values.any_of import AnyOf
 from .._values.context import RecordContext
 from .._values.errors import PoolCancelledError, PoolError
 from .call import Call
@@ -82,7 +83,7 @@ class Journaling:
         entry = self._entries.pop(job, None)  # no line is written for one that is refused
         if entry is None:
             return
-        if job.key is not None:
+        if _has_order(job):
             try:
                 self._run.set_key(entry, job.key)
             except PoolError as error:
@@ -104,7 +105,7 @@ class Journaling:
             return None
         if job.tag is not None:
             job.tag.replayed = False  # even if an earlier stage's value was
-        if entry.key is None and job.key is not None:  # `cost=` failed, say, before `admit`
+        if entry.key is None and _has_order(job):  # `cost=` failed, say, before `admit`
             with suppress(PoolError):  # the key's next item raises that
                 self._run.set_key(entry, job.key)
         try:
@@ -160,3 +161,8 @@ class Journaling:
             self.error = error
             if self._feed.is_abandoned:  # so no caller will hear of it
                 logger.warning("%s", error)
+
+
+def _has_order(job: Job) -> bool:
+    """Items with an `AnyOf` have none, whichever key they ran under."""
+    return job.key is not None and type(job.key) is not AnyOf and job.labels.any_of is None

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._jobs.job import Job
 from .._values import checks
+from .._values.any_of import keys_in
 from .._values.batch import Batch, weight_of
 from .._values.context import RecordContext
 from .._values.errors import FatalError, without_first_frame
@@ -290,8 +291,11 @@ def _cost_limits(feed: Feed, key: Hashable) -> dict[str, float]:
     """The most of each unit that one task of this key may cost."""
     rates, limits = feed.driver.limits.rates, dict[str, float]()
     if rates is not None:
-        own = rates.keys.find(key, feed.driver.clock.now())
-        for meter in (*rates.pool.meters, *(() if own is None else own.meters)):
+        budgets = [
+            rates.pool,
+            *(rates.keys.find(it, feed.driver.clock.now()) for it in keys_in(key)),
+        ]
+        for meter in (meter for budget in budgets if budget for meter in budget.meters):
             if (unit := meter.rate.unit) is not None:
                 limits[unit] = min(meter.rate.limit, limits.get(unit, inf))
     return limits

@@ -17,6 +17,7 @@ from .._driver.holders import holders, note_holder
 from .._driver.waits import wake
 from .._jobs.events import AttemptFailure
 from .._jobs.job import FAILED, RUNNING, SUCCEEDED, Job, Labels, Terms
+from .._values.any_of import AnyOf
 from .._values.checks import TaskKey
 from .._values.context import TaskContext
 from .._values.errors import PoolCancelledError, PoolError
@@ -180,6 +181,8 @@ class WrappedGroups:
         It spends the rates once, and where their policies agree, it is the lender that retries.
         """
         lender = held[-1]
+        if type(job.key) is AnyOf:
+            job.key = next((it.key for it in held if it.key in job.key.keys), job.key)
         borrows_key = job.key is not None and any(it.key == job.key for it in held)
         if borrows_key or is_whole_task:
             job.labels = job.labels.for_borrower(borrows_key, lender if is_whole_task else None)

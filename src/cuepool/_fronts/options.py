@@ -28,6 +28,7 @@ from .._driver.driver import DEFAULT_GRACE, Driver
 from .._feed.feed import Recipe
 from .._jobs.job import NO_LABELS, Labels, Runner, Terms
 from .._values import checks
+from .._values.any_of import AnyOf
 from .._values.callables import asks_for, function_of, require_call, task_function
 from .._values.checks import Cost, Duration, TaskKey
 from .._values.context import MapTaskContext, TaskContext
@@ -312,7 +313,7 @@ class TaskOptions(CallOptions, total=False):
 class WrapOptions(CallOptions, total=False):
     """The keyword options of `Pool.wrap`. Its functions get the arguments of each call."""
 
-    key: Callable[..., TaskKey] | None
+    key: Callable[..., TaskKey] | AnyOf | None
     id: str | None
     cost: Callable[..., Cost] | None
     priority: Callable[..., int] | None
@@ -347,7 +348,7 @@ def check_labels(options: Given) -> tuple[TaskKey, Labels]:
 class ItemOptions(CallOptions, Generic[T], total=False):
     """What collections share with `map_async`, but for `batch`, which changes the type of `fn`."""
 
-    key: Callable[[T], TaskKey] | Callable[[T, int], TaskKey] | None
+    key: Callable[[T], TaskKey] | Callable[[T, int], TaskKey] | AnyOf | None
     buffer: int | None
     cost: Callable[[T], Cost] | None
     priority: Callable[[T], int] | None
@@ -397,6 +398,8 @@ def _check_journal(journal: Any) -> Journal | None:
 def _item_function(option: str, fn: Any, usage: str, *keywords: str) -> Any:
     if fn is None:
         return None
+    if option == "key" and type(fn) is AnyOf:
+        return lambda item: fn
     if not callable(fn):
         fix = f": {option}=lambda item: ..."
         raise checks.wrong_type(option, "a function of the item", fn, fix)

@@ -6,6 +6,7 @@ from asyncio import _get_running_loop
 
 from .._driver.driver import Driver
 from .._jobs.job import CANCELLED, FAILED, SUCCEEDED
+from .._values.any_of import AnyOf
 from .._values.checks import TaskKey
 from .._values.stats import KeyStats, PoolStats
 
@@ -30,7 +31,13 @@ def stats_of(driver: Driver, with_keys: bool) -> PoolStats:
     counts: dict[TaskKey, tuple[int, int, int]] = {}
     if with_keys:
         for lane in list(scheduler.lanes.values()):  # another thread may be changing them
-            counts[lane.key] = lane.queued, lane.running, lane.retrying
+            if lane.choices and not (lane.queued or lane.running or lane.retrying):
+                if scheduler.waits_for(lane.key, now):  # an `AnyOf` would use it otherwise
+                    counts[lane.key] = 0, 0, 0
+            elif type(lane.key) is not AnyOf:
+                counts[lane.key] = lane.queued, lane.running, lane.retrying
+            elif lane.queued or lane.retrying:  # its running tasks count under their own keys
+                counts[lane.key] = lane.queued, 0, lane.retrying
         for gate in scheduler.gates:
             if driver.loop is _get_running_loop():
                 gate.sweep(now)

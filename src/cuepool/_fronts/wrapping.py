@@ -11,6 +11,7 @@ from .._driver.driver import Driver
 from .._driver.holders import holders
 from .._jobs.job import Job, Labels, Terms
 from .._values import checks
+from .._values.any_of import AnyOf
 from .._values.callables import WithKeywords, asks_for, is_async, name_of
 from .._values.checks import TaskKey
 from .._values.errors import PoolValidationError
@@ -78,6 +79,8 @@ class Wrapped:
 
 
 def _labeller(option: str, fn: object) -> Callable[..., Any]:
+    if option == "key" and type(fn) is AnyOf:
+        return lambda *args, **kwargs: fn
     if not callable(fn):
         fix = f": {option}=lambda *args, **kwargs: ..."
         raise checks.wrong_type(option, "a function of the call's arguments", fn, fix)

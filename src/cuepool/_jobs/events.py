@@ -27,6 +27,7 @@ class AttemptFailure:
     # Set by gates as they hear `failed`.
     min_delay = 0.0  # before its retry
     may_be_limit_of: tuple[Hashable, ...] = ()  # keys, or None, that `Adaptive` will slow down
+    is_denial = False  # by the breaker's `stop_on`, which is asked this early only for an `AnyOf`
     is_weighed = False  # the gate for outages has taken it in
     is_excused = False  # by an outage, so that a wrapped function's caller may retry it after all
     probe_gap: float | None = None  # before the first probe, should this be an outage

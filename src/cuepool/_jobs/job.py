@@ -7,12 +7,13 @@ share a file.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from concurrent.futures import Future
 from contextvars import Context
 from math import inf
 from typing import Any, Final, Literal, NamedTuple, Protocol, TypeAlias
 
+from .._values.any_of import AnyOf
 from .._values.context import TaskContext
 from .._values.errors import PoolTimeoutError
 from .._values.retry import Retry
@@ -45,7 +46,17 @@ next_serial = itertools.count(1).__next__
 class Labels:
     """What few jobs have, kept apart so that the others need not make room for it."""
 
-    __slots__ = ("bill", "borrows_key", "cost", "failed_before", "id", "priority", "stands_for")
+    __slots__ = (
+        "any_of",
+        "bill",
+        "borrows_key",
+        "choice",
+        "cost",
+        "failed_before",
+        "id",
+        "priority",
+        "stands_for",
+    )
 
     def __init__(
         self, priority: int = 0, cost: dict[str, float] | None = None, id: str | None = None
@@ -55,9 +66,16 @@ class Labels:
         self.id = id
         # The type's name and HTTP status of the error that it had in an earlier run.
         self.failed_before: tuple[str, int | None] | None = None
+        self.any_of: AnyOf | None = None  # the keys that it may still run under
+        self.choice: Lane | None = None  # their lane, which it waits in
         self.borrows_key = False  # the job that awaits it holds that key already
         self.stands_for: Job | None = None  # a job that does nothing but await this one
         self.bill: Any = None  # what the rates have charged its latest attempt, if it has a cost
+
+    def with_any_of(self, any_of: AnyOf) -> Labels:
+        own = Labels() if self is NO_LABELS else self
+        own.any_of = any_of
+        return own
 
     def for_borrower(self, borrows_key: bool, stands_for: Job | None) -> Labels:
         twin = Labels(self.priority, self.cost, self.id)
@@ -71,11 +89,13 @@ NO_LABELS: Final = Labels()  # shared, so never changed
 class History:
     """What outages have shown of a job. Only one that has failed or gone as a probe has this."""
 
-    __slots__ = ("free_attempts", "is_in_bad_run", "is_suspect")
+    __slots__ = ("free_attempts", "is_in_bad_run", "is_suspect", "tried_keys", "unfit_keys")
 
     def __init__(self) -> None:
         self.free_attempts: set[int] = set()  # those that the retry policy does not count
         self.is_suspect = False  # it has failed while others succeeded
+        self.tried_keys: list[Hashable] = []  # of its `AnyOf`, the latest last
+        self.unfit_keys: set[Hashable] = set()  # whose rates can never allow its cost
         self.is_in_bad_run = False  # so have its neighbours in the input
 
 
@@ -345,6 +365,7 @@ class Lane:
 
     # Queued jobs are linked through themselves: a deque would triple the cost of a key.
     __slots__ = (
+        "choices",
         "due",
         "first",
         "is_shared",
@@ -368,6 +389,7 @@ class Lane:
         self.last: Job | None = None
         self.latest_running: Job | None = None  # running jobs are linked in the same way
         self.due: list[Job] | None = None  # retries whose delay is over: borrowers, then by rank
+        self.choices: dict[Any, None] | None = None  # the `AnyOf` lanes that may use this key
         self.offered: Job | None = None  # the one of its jobs that is in line for a slot
         self.is_shared = False  # the queued jobs are of more than one group
         self.waits_for: WaitReason | None = None  # the last gate that held the key back
@@ -410,7 +432,7 @@ class Lane:
             return self.due[0]
         return first if first is not None and not first.group.slots else self.due[0]
 
-    def startable(self) -> list[Job]:
+    def startable(self, skip: int) -> Iterable[Job]:
         """All the jobs that could go in its place, as far as the key's limit and order go."""
         due = self.due if self.due and self.running < self.limit else []
         has_place = self.running + self.retrying < self.limit

@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from .._jobs.job import QUEUED, RUNNING, Group, Job, Lane
 from .._values.errors import PoolDeadlockError
+from .choice import Choice
 from .scheduler import Scheduler
 
 
@@ -62,6 +63,9 @@ class Prospects:
             (no_slot_left and ahead.group.slots) or self._shuts_out(ahead.group, ahead)
         ):
             return False
+        if type(lane) is Choice:
+            has_unseen_key = len(lane.members) < len(lane.any_of.keys)
+            return has_unseen_key or any(self._keys[it] < it.limit for it in lane.members)
         return self._keys[lane] < lane.limit
 
     def can_drain(self, scheduler: Scheduler) -> bool:

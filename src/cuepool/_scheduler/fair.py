@@ -116,7 +116,9 @@ class FairOrder(Gate):
     # As a gate
 
     def check(self, job: Job, now: float) -> None:
-        by, name = self._fair.by, job.key
+        by, name, any_of = self._fair.by, job.key, job.labels.any_of
+        if any_of is not None:
+            name = any_of if by is None else any_of.keys[0]
         if by is not None and name is not None:
             name = checks.key(by(name))
         tenant = self._tenants.get(name) or self._new_tenant(name)

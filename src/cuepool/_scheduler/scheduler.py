@@ -37,7 +37,9 @@ from .._jobs.job import (
     Lane,
     rank,
 )
+from .._values.any_of import AnyOf
 from .._values.stats import WaitReason
+from .choice import Choice
 from .order import InTurn, OldestFirst, Order
 
 TRANSITIONS: Final[dict[int, set[int]]] = {
@@ -62,6 +64,7 @@ class Scheduler:
         self.gates: Sequence[Gate] = ()
         self.on_admit: Sequence[Callable[[Job, float], None]] = ()  # once they have all agreed
         self.lanes: dict[Hashable, Lane] = {}
+        self.key_limit: Callable[[Hashable], int] = lambda key: 1
 
         self.queued = self.running = self.retrying = 0
         self.totals = [0] * (CANCELLED + 1)  # of the jobs that have ended, by state
@@ -101,6 +104,8 @@ class Scheduler:
                 job.previous = job.next = None
         elif NEW < before < RUNNING:
             self._stop_waiting(job, before)
+        if lane is not None and lane.choices is not None and job.labels.any_of is not None:
+            lane = self._change_lanes(job, lane, before)
         if state == RUNNING:
             group = job.group
             self.running += group.slots
@@ -121,6 +126,27 @@ class Scheduler:
             elif state > RUNNING:
                 job.lane = None
             self._review(lane)
+
+    def _change_lanes(self, job: Job, lane: Lane, before: int) -> Lane:
+        """A job with an `AnyOf` is in one key's lane while it runs, and otherwise in its choice."""
+        labels = job.labels
+        assert labels.any_of is not None and labels.choice is not None
+        if job.state == RUNNING:
+            lane.running += 1
+            job.lane = self.lanes[job.key]
+            self._review(lane)
+        elif before == RUNNING:
+            job.lane = choice = labels.choice
+            choice.running -= 1
+            if job.state == BACKOFF and choice.key is not labels.any_of:
+                job.lane = labels.choice = self.lane_of(labels.any_of)
+            self._review(lane)
+            if job.lane is not choice:
+                self._review(choice)
+        elif job.state == DUE:
+            job.key = labels.any_of
+        assert job.lane is not None
+        return job.lane
 
     def _start_waiting(self, job: Job) -> None:
         state, lane = job.state, job.lane
@@ -183,7 +209,7 @@ class Scheduler:
             and not ((self.queued or self.retrying) and (self._parked or self._line))
             and (lane is None or (not lane.queued and lane.running + lane.retrying < lane.limit))
             and not job.group.is_limited
-            and (not self.gates or self._pass_gates(job, now) is None)
+            and (not (self.gates or type(lane) is Choice) or self._pass_gates(job, now) is None)
         ):
             self.move(job, RUNNING)
             return True
@@ -225,7 +251,10 @@ class Scheduler:
             pass  # it no longer belongs there
         elif job.group.is_limited and not job.group.may_start(job):
             self._park(job)
-        elif not self.gates or (wait := self._pass_gates(job, now)) is None:
+        elif (
+            not (self.gates or type(job.lane) is Choice)
+            or (wait := self._pass_gates(job, now)) is None
+        ):
             self.move(job, RUNNING)
         elif wait.instead is not None:
             return self._start_instead(wait.instead, job, now)
@@ -258,6 +287,10 @@ class Scheduler:
         if self.queued or self.retrying or self.running - has_slot >= self.limit:
             return False
         lane, key = job.lane, job.key
+        if key is not None and (
+            type(key) is AnyOf or (lane is not None and lane.choices is not None)
+        ):
+            return False
         try:
             if lane is not None and key is not None:
                 # A key that falls idle just as another wakes can give that one its lane.
@@ -267,7 +300,7 @@ class Scheduler:
                     return False
             elif lane is not key:
                 return False  # only one of the two jobs has a key
-            if self.gates and self._ask_gates(job, now) is not None:
+            if self.gates and self.ask_gates(job, now) is not None:
                 return False
         except Exception:
             return False  # the usual way will meet this error too, and report it
@@ -284,7 +317,12 @@ class Scheduler:
     def _pass_gates(self, job: Job, now: float) -> Wait | None:
         """Admit the job and return None, or else hold it back or fail it as a gate says."""
         try:
-            wait = self._ask_gates(job, now)
+            lane = job.lane
+            wait = (
+                lane.choose_key(job, self, now)
+                if type(lane) is Choice
+                else self.ask_gates(job, now)
+            )
             if wait is None:
                 return None
             self.check_wait(job, wait)
@@ -295,7 +333,7 @@ class Scheduler:
         self._hold_back(job, wait)
         return wait
 
-    def _ask_gates(self, job: Job, now: float) -> Wait | None:
+    def ask_gates(self, job: Job, now: float) -> Wait | None:
         """The answer of the first gate that says no. If none does, the job is admitted."""
         for gate in self.gates:
             wait = gate.ask(job, now)
@@ -323,9 +361,13 @@ class Scheduler:
         if wait.scope == "job" or lane is None:
             if job.state != NEW:
                 self._passed_over.append(job)
-        elif wait.until < lane.wakes_at:
-            lane.wakes_at = wait.until
-            self._held_lanes.add(lane, wait.until)
+        else:
+            self.wake_lane_at(lane, wait.until)
+
+    def wake_lane_at(self, lane: Lane, when: float) -> None:
+        if when < lane.wakes_at:
+            lane.wakes_at, self.wakes_at = when, min(self.wakes_at, when)
+            self._held_lanes.add(lane, when)
 
     def wake(self, now: float) -> None:
         """Put back in line the keys that were held until `now`. A `dispatch` should follow."""
@@ -363,9 +405,19 @@ class Scheduler:
 
     # Keys
 
+    def lane_of(self, key: Hashable) -> Lane:
+        """The key's lane, which is opened if it has none."""
+        if (lane := self.lanes.get(key)) is not None:
+            return lane
+        lane = (
+            Choice(key, sum(self.totals)) if type(key) is AnyOf else Lane(key, self.key_limit(key))
+        )
+        # The function that gives the limit may itself have added a job with this key.
+        return self.lanes.setdefault(key, lane)
+
     def _review(self, lane: Lane) -> None:
         """Call after any change to a lane."""
-        if lane.queued or lane.retrying:
+        if lane.queued or lane.retrying or lane.choices:
             self._offer(lane)
         else:
             lane.offered = None
@@ -377,8 +429,18 @@ class Scheduler:
             del self.lanes[lane.key]
         else:  # a task has changed its key, and with it the hash
             self.lanes = {key: other for key, other in self.lanes.items() if other is not lane}
+        if type(lane) is Choice:
+            for member in lane.members:
+                assert member.choices is not None
+                del member.choices[lane]
+                member.choices = member.choices or None
+                self._review(member)
 
     def _offer(self, lane: Lane) -> None:
+        if lane.choices:
+            for choice in lane.choices:
+                if choice.reconsider(lane) and choice.offered is None:
+                    self._offer(choice)
         job = lane.next_to_start()
         if job is not lane.offered:
             lane.offered = job
@@ -459,26 +521,28 @@ class Scheduler:
 
         For the pool they begin `skip` places along the line, and go round.
         """
-        if key is None:
-            jobs = self._round_the_line(skip)
-        else:
-            jobs = iter(self.lanes[key].startable() if key in self.lanes else ())
+        jobs = self._round_the_line(skip) if key is None else self._of_key(key, skip)
         has_slot = self.running < self.limit
         for job in jobs:
             group = job.group
             if (has_slot or not group.slots) and (not group.is_limited or group.may_start(job)):
                 yield job
 
+    def _of_key(self, key: Hashable, skip: int) -> Iterator[Job]:
+        if (lane := self.lanes.get(key)) is not None:
+            for each in (lane, *(lane.choices or ())):
+                yield from each.startable(skip)
+
     def _round_the_line(self, skip: int) -> Iterator[Job]:
         lines = self._line, *self._parked.values()
-        skip %= sum(map(len, lines)) or 1
-        for job in chain(islice(chain(*lines), skip, None), islice(chain(*lines), skip)):
+        start = skip % (sum(map(len, lines)) or 1)
+        for job in chain(islice(chain(*lines), start, None), islice(chain(*lines), start)):
             if job.state > DUE:
                 continue
             if job.lane is None:
                 yield job
             elif job.lane.offered is job or job.group in self._parked:
-                yield from job.lane.startable()
+                yield from job.lane.startable(skip)
 
     # Why work waits
 
@@ -521,7 +585,18 @@ class Scheduler:
 
     def _lane_waits_for(self, lane: Lane) -> WaitReason | None:
         if not (lane.queued or lane.retrying):
-            return None
+            # A key of an `AnyOf` has no jobs of its own waiting.
+            is_wanted = any(it.queued or it.due for it in lane.choices or ())
+            if not is_wanted:
+                return None
+            is_held = lane.wakes_at < inf
+            return (
+                "key"
+                if lane.running >= lane.limit
+                else lane.waits_for
+                if is_held
+                else self._line_waits_for()
+            )
         if lane.offered is not None:
             return self._line_waits_for()
         job = lane.next_to_start()

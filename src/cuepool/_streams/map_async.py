@@ -167,7 +167,7 @@ class _RecordRules(Rules):
 
     def context_of(self, job: Job, signal: AbortSignal) -> RecordContext:
         record: RecordContext = RecordContext(job.args[0], signal) if job.tag is None else job.tag
-        record.attempt = job.attempt
+        record.attempt, record.key = job.attempt, job.key
         record._signal = self._stopping
         return record
 
@@ -221,7 +221,7 @@ class _RecordRules(Rules):
         error = job.value if job.outcome == FAILED else PoolCancelledError(job.value)
         if not isinstance(error, Exception) or isinstance(error, FatalError):
             self._end_stream(feed, error)
-        elif not self.handles_errors and job.key is not None:
+        elif not self.handles_errors and job.key is not None and job.labels.any_of is None:
             self._barred_keys.add(job.key)
             feed.may_turn_away = True
         job.value = Gap(error, job.args[0], job.attempt)

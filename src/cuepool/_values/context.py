@@ -71,7 +71,7 @@ class RecordContext(_Attempt):
     `replayed` says that the last stage with a journal took the value from there.
     """
 
-    __slots__ = ("_fields", "_signal", "attempt", "input", "members", "replayed")
+    __slots__ = ("_fields", "_signal", "attempt", "input", "key", "members", "replayed")
 
     def __init__(
         self, input: Any, signal: AbortSignal, members: tuple[RecordContext, ...] = ()
@@ -80,6 +80,7 @@ class RecordContext(_Attempt):
         self.members: tuple[RecordContext, ...] = members
         self.replayed: bool = all(member.replayed for member in members) if members else False
         self.attempt: int = 1
+        self.key: TaskKey = None  # in the latest `map_async`
         self._signal = signal
         self._fields: dict[str, Any] = {}
         self._correct_cost = None

@@ -48,8 +48,8 @@ class Breakers:
         return self.guards_pool if circuit is self.pool else self.guards_keys
 
     def reach(self, circuit: Circuit) -> int:
-        """A key keeps its order, and so does a pool that runs one task at a time."""
-        return circuit.reach if circuit is self.pool and self._host.concurrency > 1 else 0
+        """A pool that runs one task at a time keeps its order."""
+        return circuit.reach if self._host.concurrency > 1 else 0
 
     def patience(self, circuit: Circuit) -> float:
         """For how long tasks that have failed take turns to probe, once none is untried."""

@@ -13,6 +13,7 @@ from typing import Final, Literal
 
 from ..._jobs.events import AttemptFailure
 from ..._jobs.job import DUE, Job
+from ..._values.any_of import keys_in
 from ..._values.breaker import Breaker
 from ..._values.stats import WaitReason
 from ..gate import EPSILON, NO_STATUS, Gate, GateHost, Status, Wait
@@ -51,6 +52,15 @@ class OutageGate(Gate):
         of_key = own.failures + len(own.in_flight)
         return Wear(is_suspect or own.is_suspect or is_lost, job.attempt - 1, of_key)
 
+    def _startable(self, circuit: Circuit, asked: Job, skip: int = 0) -> Iterable[Job]:
+        jobs, key = self._host.startable(circuit.key, skip), asked.labels.any_of or asked.key
+        # The job that is being asked about has left the line, and with it the rest of its key.
+        return (
+            jobs
+            if key is None or circuit is not self._pool
+            else chain(jobs, self._host.startable(key, skip))
+        )
+
     # Before an attempt
 
     def check(self, job: Job, now: float) -> None:
@@ -78,6 +88,8 @@ class OutageGate(Gate):
     def ask(self, job: Job, now: float) -> Wait | None:
         if (self._is_calm and job.key is None) or _rides_with_lender(job):
             return None
+        if job.labels.any_of is not None and (wait := self._prefer_other_key(job, now)):
+            return wait
         for circuit in self._circuits_of(job):
             if circuit.is_in_doubt and circuit.state == "closed" and job.attempt > 1:
                 if untried := self._untried_in_place_of(job, circuit):
@@ -93,6 +105,24 @@ class OutageGate(Gate):
             self._chosen_until = now + _LONGEST_TURN
         return None
 
+    def _prefer_other_key(self, job: Job, now: float) -> Wait | None:
+        """While another key of its `AnyOf` works, one in trouble gets no retry and fails no job."""
+        own, by_key = self._keys.by_key.get(job.key), self._keys.by_key
+        if own is None or job.labels.any_of is None or not (own.is_in_doubt or own.probing):
+            return None
+        others = (by_key.get(key) for key in job.labels.any_of.keys)
+        if job.attempt > 1 and any(
+            it is None or not (it.is_in_doubt or it.probing) for it in others
+        ):
+            return Wait(self._reason, "job")
+        self.breakers.give_up_if_due(own, now)
+        if own.state == "given_up" and own.probing is not None:
+            due = max(own.probing.schedule.due, own.not_before)
+            others = (by_key.get(key) for key in job.labels.any_of.keys)
+            if due > now + EPSILON and any(it is None or it.state != "given_up" for it in others):
+                return self._wait(own, due)
+        return None
+
     def _untried_in_place_of(self, retry: Job, circuit: Circuit) -> Job | None:
         """Untried work finds out whether the service is down, before retries are spent on it."""
         group = retry.group
@@ -101,7 +131,7 @@ class OutageGate(Gate):
             group.queued and can_wait and self.breakers.guards(circuit)
         ):
             return None
-        untried = untried_among(self._host.startable(circuit.key), partial(self._wear, circuit))
+        untried = untried_among(self._startable(circuit, retry), partial(self._wear, circuit))
         return next((job for job in untried if job.group is group), None)
 
     def _open_if_stuck(self, circuit: Circuit, retry: Job, now: float) -> None:
@@ -113,7 +143,7 @@ class OutageGate(Gate):
             circuit is self._pool and retry.group.retrying >= breakers.failures
         )
         if has_more and not any(
-            untried_among(host.startable(circuit.key), partial(self._wear, circuit))
+            untried_among(self._startable(circuit, retry), partial(self._wear, circuit))
         ):
             breakers.open(circuit, now)
 
@@ -145,13 +175,13 @@ class OutageGate(Gate):
 
     def _still_chosen(self, circuit: Circuit, asked: Job, now: float) -> Job | None:
         job = self._chosen
-        if job is None or circuit.key not in (None, job.key):
+        if job is None or circuit.key not in (None, *keys_in(job.key)):
             return None
         return job if job is asked or (job.state <= DUE and now <= self._chosen_until) else None
 
     def _choose(self, circuit: Circuit, probing: Probing, asked: Job, now: float) -> Job | None:
         reach = self.breakers.reach(circuit)
-        others = self._host.startable(circuit.key, max(reach - 1, 0))
+        others = self._startable(circuit, asked, max(reach - 1, 0))
         jobs = chain(others, [asked]) if reach else chain([asked], others)
         return probing.choose(
             jobs, partial(self._wear, circuit), self.breakers.patience(circuit), now
@@ -212,8 +242,8 @@ class OutageGate(Gate):
                 job.need_history().is_in_bad_run = True
         elif not (_rides_with_lender(job) or (probing.is_untestable and circuit.state == "open")):
             probing.sent(job, Probe(self._wear(circuit, job), circuit.reach), now)
-            if circuit is self._pool and circuit.state == "open":
-                circuit.reach += circuit.reach + 1
+            if circuit.state == "open" and (circuit is self._pool or job.labels.any_of):
+                circuit.reach = 2 * (circuit.reach or self.breakers.failures) + 1
                 self._host.read_ahead_soon(self.breakers.reach(circuit) + 1)
 
     # After an attempt
@@ -228,6 +258,10 @@ class OutageGate(Gate):
 
     def withdrawn(self, job: Job, now: float) -> None:
         self._learn(job, Evidence.NONE, None, now)
+
+    def failed(self, job: Job, failure: AttemptFailure, now: float) -> None:
+        if job.labels.any_of is not None:
+            failure.is_denial = self._weigher.weigh(job, failure, now) is Evidence.DENIAL
 
     def judged(self, job: Job, failure: AttemptFailure, now: float) -> None:
         pool, evidence = self._pool, self._weigher.weigh(job, failure, now)
@@ -286,7 +320,9 @@ class OutageGate(Gate):
     def _count_false_alarm(self, circuit: Circuit, is_one: bool) -> None:
         """If far items keep succeeding while near ones fail, the run of bad items goes on."""
         circuit.false_alarms = (
-            circuit.false_alarms + 1 if is_one and self.breakers.reach(circuit) else 0
+            circuit.false_alarms + 1
+            if is_one and circuit is self._pool and self.breakers.reach(circuit)
+            else 0
         )
         if circuit.false_alarms > 1:
             circuit.presumed_bad = self.breakers.failures << min(circuit.false_alarms, 16)
@@ -301,7 +337,9 @@ class OutageGate(Gate):
         now: float,
     ) -> None:
         own, diagnosis, probing = self._keys.by_key.get(job.key), failure.diagnosis, circuit.probing
-        party = job.need_history() if own is None or circuit is own else own
+        # A task that has failed under several keys says more than any one of them.
+        is_by_key = circuit is not own and len(job.need_history().tried_keys) < 2
+        party = own if own is not None and is_by_key else job.need_history()
         circuit.note_error(job, failure, now)
         circuit.failed(job, may_be_excused=probing is None or not probing.is_untestable)
         if probing is not None:
