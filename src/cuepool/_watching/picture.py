@@ -74,7 +74,7 @@ class _Panels:
         else:
             self._draw_throughput(top)
         self._draw_counts(bottom)
-        name = f"{track.name.capitalize()}: " if len(record.tracks) > 1 else ""
+        name = f"{track.heading} " if len(record.tracks) > 1 else ""
         top.set_title(f"{name}{headline(record, track)}\n{verdict(track)}", loc="left")
         bottom.set(xlim=(0, self._end / self._scale), xlabel=self._unit)
         bottom.tick_params(labelbottom=True)

@@ -31,8 +31,9 @@ class Attempt(NamedTuple):
 class Track:
     """The totals of one pool. They add up, so several pools can share one."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, pool_name: str | None) -> None:
         self.number = number
+        self._pool_name = pool_name
         self.pools = 0
         self.end = 0.0
         self.attempts = 0
@@ -50,8 +51,13 @@ class Track:
 
     @property
     def name(self) -> str:
-        last = self.number + self.pools - 1
-        return f"pool {last}" if self.pools == 1 else f"pools {self.number} to {last:,}"
+        if self.pools > 1:
+            return f"pools {self.number} to {self.number + self.pools - 1:,}"
+        return f"pool {self.number}" if self._pool_name is None else f"pool {self._pool_name!r}"
+
+    @property
+    def heading(self) -> str:
+        return f"P{self.name[1:]}:"  # `capitalize` would change the case of a pool's own name
 
     @property
     def seconds(self) -> float:

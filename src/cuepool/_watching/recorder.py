@@ -10,7 +10,7 @@ from collections import deque
 from typing import TypeAlias
 
 from .._driver.driver import Driver
-from .._jobs.events import Listener
+from .._jobs.events import AttemptFailure, Listener
 from .._jobs.job import Job
 from .bottlenecks import Bottlenecks
 from .outcome import RETRIED, UNFINISHED, error_type, outcome_of
@@ -34,9 +34,9 @@ class Recording:
         self.recorders: weakref.WeakSet[Recorder] = weakref.WeakSet()
         self._tracks: list[Track] = []
 
-    def next_track(self) -> Track:
+    def next_track(self, pool_name: str | None) -> Track:
         if len(self._tracks) < _MOST_TRACKS:
-            self._tracks.append(Track(len(self._tracks) + 1))
+            self._tracks.append(Track(len(self._tracks) + 1, pool_name))
         self._tracks[-1].pools += 1
         return self._tracks[-1]
 
@@ -67,6 +67,7 @@ class Recorder(Listener):
         self._in_step = False  # the loop has not been free since a job came or went
         self._starts: dict[Job, tuple[_Start, int]] = {}  # each with its key's limit
         self._slots: dict[Job, int] = {}
+        self._errors: dict[Job, str] = {}  # each attempt's own, which need not be its task's
 
     def submitted(self, job: Job, now: float) -> None:
         with self._lock:
@@ -93,6 +94,9 @@ class Recorder(Listener):
     def ended(self, job: Job, now: float) -> None:
         with self._lock:
             self._track.free_slot(self._slots.pop(job))
+
+    def failed(self, job: Job, failure: AttemptFailure, now: float) -> None:
+        self._errors[job] = error_type(failure.error)
 
     def retrying(self, job: Job, error: BaseException, delay: float, now: float) -> None:
         with self._lock:
@@ -127,7 +131,7 @@ class Recorder(Listener):
         self._origin = recording.origin
         self._now = self._levels_since = max(now - self._origin, 0.0)
         self._load_mark = (self._now, time.thread_time())
-        self._track = recording.next_track()
+        self._track = recording.next_track(self._driver.name)
         self._bottlenecks = Bottlenecks(self._driver, self._track.held)
         recording.recorders.add(self)
 
@@ -171,7 +175,9 @@ class Recorder(Listener):
         self._advance(now)
         self._bottlenecks.leaves(job)
         track.outcomes[outcome] += 1
+        own_error = self._errors.pop(job, None)
         if error is not None:
+            error = own_error or error
             track.errors.add(error, 1)
         if job in self._starts:
             start, key_limit = self._starts.pop(job)

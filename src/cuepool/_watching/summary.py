@@ -17,7 +17,7 @@ _LONGEST_KEY = 40
 def summarise(record: Record) -> str:
     sections = []
     for track in record.tracks:
-        heading = [f"{track.name.capitalize()}:"] if len(record.tracks) > 1 else []
+        heading = [track.heading] if len(record.tracks) > 1 else []
         lines = [*heading, headline(record, track), *_figures(track), *_diagnosis(track)]
         sections.append("\n".join(lines))
     if record.dropped:
