@@ -10,6 +10,8 @@ import pytest
 
 from cuepool import Overloaded, Pool, Rate, Retry, Timeline, stream
 
+from .fronts import nothing
+
 
 def assert_held_back(timeline, cause, advice, at_least=70):
     summary = timeline.summary()
@@ -224,6 +226,31 @@ async def test_a_pause(timeline):
     asyncio.get_running_loop().call_later(60, pool.resume)
     await pool.map(uneven(), range(4))
     assert_held_back(timeline, "a pause", "resume()", 90)
+
+
+@pytest.mark.parametrize("per_key_rate", [None, Rate(100)], ids=["no rate", "a high rate"])
+def test_a_paused_key_is_not_taken_for_its_rate(front, timeline, per_key_rate):
+    pool = front.pool(4, per_key_rate=per_key_rate, hooks=timeline)
+    pool.pause(key="a")
+    for key in "aaaab":
+        pool.add(nothing, key=key)
+    front.sleep(0.3)
+    pool.resume(key="a")
+    pool.drain()
+    assert_held_back(timeline, "a pause", "resume()", 50)
+    assert "Raise per_key_rate=" not in timeline.summary()
+
+
+@pytest.mark.parametrize("slow_items", [(0, 1, 2), (47, 48, 49)], ids=["first", "last"])
+def test_a_few_slow_calls_of_a_collection_are_not_taken_for_too_little_input(
+    front, timeline, slow_items
+):
+    async def call(item):
+        await asyncio.sleep(0.4 if item in slow_items else 0.001)
+
+    front.pool(20, hooks=timeline).map_settled(call, range(50))
+    assert_held_back(timeline, "the last few tasks", "timeout=", 50)
+    assert "Submit more" not in timeline.summary()
 
 
 @pytest.mark.loops("asyncio")

@@ -1,18 +1,12 @@
 import asyncio
 import importlib.metadata
 import json
-import logging
 import subprocess
 import sys
 import threading
 
 import pytest
 from opentelemetry import trace
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from cuepool import (
     Hooks,
@@ -24,46 +18,6 @@ from cuepool import (
     otel,
     stream,
 )
-
-
-class Backend:
-    def __init__(self):
-        self.exporter, self.reader = InMemorySpanExporter(), InMemoryMetricReader()
-        self.tracers = TracerProvider(shutdown_on_exit=False)
-        self.tracers.add_span_processor(SimpleSpanProcessor(self.exporter))
-        self.meters = MeterProvider([self.reader], shutdown_on_exit=False)
-        self.span = self.tracers.get_tracer("test").start_as_current_span
-
-    def hooks(self, name=None, **options):
-        return otel.hooks(name, **options, tracer_provider=self.tracers, meter_provider=self.meters)
-
-    def spans(self):
-        return self.exporter.get_finished_spans()
-
-    def ancestry(self, name):
-        """For each span of this name, the names and attempt numbers up to its root."""
-        by_id = {span.context.span_id: span for span in self.spans()}
-
-        def line(span):
-            own = span.attributes.get("cuepool.attempt", span.name)
-            return [own, *(line(by_id[span.parent.span_id]) if span.parent else ())]
-
-        return [line(span) for span in self.spans() if span.name == name]
-
-    def points(self, name):
-        (resource,) = self.reader.get_metrics_data().resource_metrics
-        metrics = [metric for scope in resource.scope_metrics for metric in scope.metrics]
-        return [point for it in metrics if it.name == name for point in it.data.data_points]
-
-    def by(self, label, name, field="value"):
-        return {it.attributes[label]: getattr(it, field) for it in self.points(name)}
-
-
-@pytest.fixture
-def backend(caplog):
-    yield Backend()
-    # The API logs a context that is detached in the wrong place, and the pool a failed observer.
-    assert [it for it in caplog.get_records("call") if it.levelno >= logging.ERROR] == []
 
 
 async def flaky(item, ctx):
