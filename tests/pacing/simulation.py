@@ -203,7 +203,7 @@ class Trouble:
     fault: str
     share: float  # of the items or calls that fail
     most: int
-    calls: int
+    calls: int = 2000
     latency: float = 0.1
     noise: str = "none"
     refusal_time: float = 0.0

@@ -2,6 +2,7 @@ import asyncio
 import math
 import random
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 
@@ -77,30 +78,94 @@ def test_so_do_these_in_particular(trouble):
     assert comparison.met, comparison
 
 
-@pytest.mark.parametrize(
-    ("fault", "seed"),
-    [
-        pytest.param("items that time out", 127, id="retries that hang are not a queue"),
-        pytest.param("items that time out", 116, id="nor do they fill the window"),
-        pytest.param("items that time out", 123, id="a cut that helps by chance is undone"),
-        pytest.param("random timeouts", 437, id="a drain does not deepen a cut"),
-        pytest.param("random refusals", 170, id="a few episodes show that a cut is no cure"),
-        pytest.param("random refusals with Retry-After", 172, id="one refusal is not a rate"),
-        pytest.param("brownout", 192, id="a long brownout does not use up retries"),
-        pytest.param("brownout", 106, id="a short one early in a job is soon forgotten"),
-        pytest.param("items that are refused", 262, id="bad items among the first calls"),
-        pytest.param("items that are refused", 1723, id="their retries do not show the rate"),
-        pytest.param("items in a row that are refused", 1374, id="nor fill the window"),
-        pytest.param("items in a row that are refused", 56, id="nor keep an outage going"),
-        pytest.param("random refusals", 11, id="cuts go on until they settle the doubt"),
-        pytest.param("random refusals with Retry-After", 47, id="nor does a call after a hold"),
-        pytest.param("random refusals with Retry-After", 585, id="calls in flight may yet fail"),
-        pytest.param("random refusals with Retry-After", 750, id="a first estimate may be low"),
-        pytest.param("random refusals with Retry-After", 1415, id="holds slow the latency search"),
-    ],
-)
-def test_bad_luck_is_not_taken_for_a_limit(fault, seed):
-    comparison = compare(draw_trouble(fault, seed))
+# A seed here decides only which calls fail and how long each takes.
+BAD_LUCK = {
+    "retries that hang are not a queue": Trouble(
+        "items that time out", 0.03, most=50, latency=0.729, seed=127
+    ),
+    "retries that hang do not fill the window": Trouble(
+        "items that time out", 0.2, most=50, latency=0.0726, noise="exponential", seed=116
+    ),
+    "a cut that helps by chance is undone": Trouble(
+        "items that time out", 0.2, most=20, latency=0.186, noise="mild", seed=123
+    ),
+    "a drain does not deepen a cut": Trouble(
+        "random timeouts", 0.1, most=5, latency=0.854, noise="exponential", seed=437
+    ),
+    "a few episodes show that a cut is no cure": Trouble(
+        "random refusals", 0.03, most=50, latency=0.478, seed=170
+    ),
+    "cuts go on until they settle the doubt": Trouble(
+        "random refusals", 0.03, most=50, latency=0.348, refusal_time=0.1, seed=11
+    ),
+    "a long brownout does not use up retries": Trouble(
+        "brownout",
+        0.5,
+        most=5,
+        latency=0.0857,
+        noise="exponential",
+        refusal_time=0.1,
+        span=(12.525, 72.525),
+        seed=192,
+    ),
+    "a short brownout early in a job is soon forgotten": Trouble(
+        "brownout", 0.3, most=50, latency=0.174, noise="exponential", span=(2.447, 7.447), seed=106
+    ),
+    "bad items among the first calls are not a limit": Trouble(
+        "items that are refused", 0.2, most=100, latency=0.747, refusal_time=0.1, seed=262
+    ),
+    "the retries of bad items do not show the rate": Trouble(
+        "items that are refused", 0.2, most=100, latency=0.855, seed=1723
+    ),
+    "the retries of a bad run do not fill the window": Trouble(
+        "items in a row that are refused",
+        0.009,
+        most=50,
+        latency=0.519,
+        noise="exponential",
+        refusal_time=1,
+        seed=1374,
+    ),
+    "the retries of a bad run do not keep an outage going": Trouble(
+        "items in a row that are refused", 0.0075, most=100, latency=0.407, seed=56
+    ),
+    "one refusal is not a rate": Trouble(
+        "random refusals with Retry-After",
+        0.01,
+        most=100,
+        latency=0.189,
+        refusal_time=0.1,
+        seed=172,
+    ),
+    "a call after a hold does not settle the doubt": Trouble(
+        "random refusals with Retry-After", 0.01, most=100, latency=0.259, refusal_time=0.1, seed=47
+    ),
+    "calls in flight may yet fail": Trouble(
+        "random refusals with Retry-After", 0.2, most=100, latency=0.153, seed=585
+    ),
+    "a first estimate may be low": Trouble(
+        "random refusals with Retry-After",
+        0.2,
+        most=50,
+        latency=0.0583,
+        noise="exponential",
+        seed=750,
+    ),
+    "holds slow the latency search": Trouble(
+        "random refusals with Retry-After",
+        0.1,
+        most=50,
+        latency=0.383,
+        noise="exponential",
+        refusal_time=0.1,
+        seed=1415,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BAD_LUCK)
+def test_bad_luck_is_not_taken_for_a_limit(name):
+    comparison = compare(BAD_LUCK[name])
     assert comparison.met, comparison
 
 
@@ -142,16 +207,22 @@ async def test_in_a_brownout_a_task_rests_up_to_a_second_for_each_attempt_that_i
         assert max(rests) == pytest.approx(made, abs=1)
 
 
-@pytest.mark.parametrize("seed", [123, 300])
+@pytest.mark.parametrize("seed", [123, 300])  # these draw very short times for the first calls
 def test_a_few_quick_calls_at_the_start_do_not_make_the_rest_look_queued(seed):
     healthy = Trouble("random refusals", 0, 100, 1500, 0.8, "exponential", seed=seed)
     comparison = compare(healthy)
     assert comparison.met, comparison
 
 
-@pytest.mark.parametrize("seed", [22, 30, 44])
-def test_calls_that_bunch_up_on_their_way_to_a_rate_do_not_hide_it(seed):
-    latency, transit = 0.001 * (1 + seed % 4), [1, 3, 6][seed % 3]
+@pytest.mark.parametrize(
+    ("latency", "transit", "seed"),
+    [
+        pytest.param(0.003, 1, 30, id="a short way"),
+        pytest.param(0.003, 3, 22, id="a longer way"),
+        pytest.param(0.001, 6, 44, id="a long way to a quick service"),
+    ],
+)
+def test_calls_that_bunch_up_on_their_way_to_a_rate_do_not_hide_it(latency, transit, seed):
     way = {"noise": "lognormal", "transit": transit, "refusal_time": 1, "seed": seed}
     outcome = simulate(Scenario("rate with burst", 1000, latency, **way))
     assert (outcome.share > 0.85, outcome.refused < 0.2, outcome.lost) == (True, True, 0), outcome
@@ -162,20 +233,28 @@ def test_a_retry_that_rests_for_as_long_as_a_cut_lasts_is_not_refused_every_time
     assert simulate(Scenario("rate", limit, 0.1, retry_after=1, keyed=True)).lost == 0
 
 
-@pytest.mark.parametrize("seed", [25, 108])
-def test_a_cap_that_falls_between_holds_is_not_taken_for_chance(seed):
-    outcome = simulate(draw("cap", seed, changing=True, retry_after=1))
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        Scenario("cap", 21, 0.397, 6000, errors=0.05, refusal_time=0.1, backoff=True, seed=25),
+        Scenario("cap", 192, 0.775, 15360, noise="lognormal", seed=108),
+    ],
+    ids=["a small cap, with other errors", "a large cap, with uneven calls"],
+)
+def test_a_cap_that_falls_between_holds_is_not_taken_for_chance(scenario):
+    outcome = simulate(replace(scenario, changing=True, retry_after=1))
     assert outcome.share > 0.8
     assert outcome.refused < 0.05
 
 
 def test_a_rate_that_looks_like_a_cap_is_followed_back_up():
-    outcome = simulate(draw("rate", 120, changing=True))
+    outcome = simulate(Scenario("rate", 423.6, 0.0872, 6000, changing=True, backoff=True))
     assert outcome.met, outcome
 
 
 def test_a_rate_that_falls_between_holds_is_not_taken_for_chance():
-    assert simulate(draw("rate", 35, changing=True, retry_after=1)).share > 0.7
+    scenario = Scenario("rate", 50.2, 0.42, 6000, changing=True, refusal_time=0.1, retry_after=1)
+    assert simulate(scenario).share > 0.7
 
 
 @pytest.mark.loops("asyncio")
