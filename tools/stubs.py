@@ -6,6 +6,7 @@ cannot say "this class, with another element type", so each kind of chain repeat
 The stubs subclass the real classes to add just that. Options come from their `TypedDict`s.
 """
 
+import ast
 import inspect
 import subprocess
 import sys
@@ -23,6 +24,7 @@ HEADER = """\
 # pyright: reportIncompatibleMethodOverride=false, reportOverlappingOverload=false
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, Self, TypeGuard, Unpack, overload
 
 from typing_extensions import TypeVar, TypeVarTuple
@@ -163,8 +165,19 @@ def chain_class(cls, heading, element, of, *, is_empty=False):
     return subclass(cls, heading, methods)
 
 
+def documented_on_import(cls, overloaded):
+    """The other methods whose docstring an editor cannot find, as the source has none."""
+    for node in ast.parse(inspect.getsource(cls)).body[0].body:
+        is_public = isinstance(node, ast.FunctionDef) and not node.name.startswith("_")
+        if is_public and node.name not in overloaded and not ast.get_docstring(node):
+            node.body = []
+            head = textwrap.indent(ast.unparse(node).replace("T_co", "_Out"), "    ")
+            yield f"{head}\n{docstring(getattr(cls, node.name), 8)}"
+
+
 def subclass(cls, heading, methods):
     body = "".join(method(cls, name, forms) for name, forms in methods.items())
+    body += "".join(documented_on_import(cls, methods))
     return f"class {heading}:\n{docstring(cls, 4)}{body}"
 
 
@@ -210,6 +223,7 @@ def blocking_stub():
     shared = sorted(set(cuepool.__all__) - set(cuepool.blocking.__all__))
     return [
         f"{HEADER}from .. import _EmptyPipeline, {', '.join(shared)}",
+        "from .._fronts.options import ResizeOptions",
         imports(cuepool.blocking) + VARIABLES,
         pool_class(cuepool.blocking.Pool, str),
         streams(cuepool.blocking),

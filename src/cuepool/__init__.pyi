@@ -993,7 +993,32 @@ class Pool(_Pool):
         """
 
 class Stream(_Stream[_Out]):
-    """A source and its operators. Nothing runs before `async for`, `to_list` or `drain`."""
+    """A source and a chain of operators, which `stream` or `merge` starts.
+
+    Each operator checks its arguments and returns a new stream. Nothing runs until `async for`,
+    `to_list` or `drain` reads it, which can be done once. Only `map_async` runs several calls at
+    once, and isolates each. In the other operators, successive calls share a task and its context
+    variables.
+
+    What a function finally raises becomes a record error. It travels in its record's place, takes a
+    place in later windows, and skips every operator but `errors`. A stream ends in these ways:
+
+    | cause | records already read | the stream |
+    | --- | --- | --- |
+    | the source raises | are delivered | raises that error, which `errors` does not see |
+    | `take`, `take_while`, `take_until` | finish if past it, or else are cancelled | ends |
+    | a record error reaches the end | are cancelled | raises it, with a note of where it arose |
+    | a function raises `FatalError` | are cancelled, and waiting results dropped | raises it |
+    | a stage's signal or pool cancels | likewise | raises `PoolCancelledError` |
+    | `clear_queue` on a stage's pool | are delivered if started | raises `PoolCancelledError` if any was lost |
+
+    The source is read and closed as by `Pool.map`, even while it is stalled in an `await`. If only
+    plain `map`, `filter`, `tap` and `with_context` follow it, the reader's own task does that.
+    Interrupted code gets one second to clean up, or the longest `grace` among the stages.
+
+    To leave an `async for` early and wait for that clean-up, use `async with` or `aclose`. A bare
+    `break` cancels the records within a few turns of the loop, unless you keep the iterator.
+    """
     @overload
     def map_async(
         self,
@@ -1002,7 +1027,52 @@ class Stream(_Stream[_Out]):
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Stream[_R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+        """Call `fn` on several records at once, with keys, retries and timeouts.
+
+        The stage holds a window of records. A record has its place there from when it is read until
+        its result is handed on, also while it waits for its key, a retry, an earlier record or the
+        reader. Nothing else is read ahead, so a slow record stalls an ordered stage.
+
+        The options of `Pool.map` named `key`, `cost`, `priority`, `journal` and `batch`, and the
+        options of `Pool.run` named `timeout`, `retry`, `deadline` and `executor`, mean the same
+        here. A timeout raises `MapAsyncTimeoutError`.
+
+        Records of one key run in input order, even with `ordered=False`. An error from `key` is
+        that record's, and is not retried. After a record error with no `errors` later in the chain,
+        no further record of that key starts. If the error arose before this stage, its key is
+        unknown, and the stage reads nothing more.
+
+        Args:
+            fn: A plain or async function of one value. A required parameter `ctx` gets the
+                `RecordContext`.
+            concurrency: The most calls at once, and the size of the window: a count or `math.inf`.
+                The default is 1, or with `pool` that pool's concurrency.
+            buffer: A wider window, for keys that come in runs or a long backoff. By default it is
+                `concurrency`, which still bounds the calls at once.
+            ordered: With `False`, results are handed on as they finish. By default `True`.
+            on_fail: A handler that gets a `Failure` after each failed attempt, in place of `retry`.
+                By default there is none.
+            pool: A pool whose slots the attempts take, and whose keys, limits, hooks and defaults
+                apply. Waiting results hold no slot. By default the stage has limits of its own.
+            signal: An `AbortSignal` that stops the whole stream. By default there is none.
+
+        Raises:
+            PoolValidationError: If an option has a bad value, or both `on_fail` and `retry` are
+                given.
+
+        Example:
+            ```python
+            from cuepool import stream
+
+
+            async def fetch(user_id):
+                return f"profile {user_id}"
+
+
+            profiles = stream(range(2)).map_async(fetch, concurrency=8, retry=3, timeout=10)
+            assert await profiles.to_list() == ["profile 0", "profile 1"]
+            ```
+        """
     @overload
     def map_async(
         self,
@@ -1077,7 +1147,11 @@ class Stream(_Stream[_Out]):
     ) -> Stream[None]: ...
     @overload
     def map(self, fn: Callable[[_Out], Awaitable[_R]]) -> Stream[_R]:
-        """Replace each value with `fn(value)`, one at a time."""
+        """Replace each value with `fn(value)`, one at a time.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`.
+        """
     @overload
     def map(self, fn: RecordFunction[_Out, Awaitable[_R]]) -> Stream[_R]: ...
     @overload
@@ -1086,7 +1160,12 @@ class Stream(_Stream[_Out]):
     def map(self, fn: RecordFunction[_Out, _R]) -> Stream[_R]: ...
     @overload
     def flat_map(self, fn: Callable[[_Out], Awaitable[Items[_R]]]) -> Stream[_R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+        """Replace each value with the items of `fn(value)`, which are read lazily.
+
+        Args:
+            fn: A plain or async function that returns an iterable or an async iterable. It may
+                declare `ctx`.
+        """
     @overload
     def flat_map(self, fn: RecordFunction[_Out, Awaitable[Items[_R]]]) -> Stream[_R]: ...
     @overload
@@ -1095,28 +1174,45 @@ class Stream(_Stream[_Out]):
     def flat_map(self, fn: RecordFunction[_Out, Items[_R]]) -> Stream[_R]: ...
     @overload
     def filter(self, fn: Callable[[_Out], TypeGuard[_R]]) -> Stream[_R]:
-        """Keep the values for which `fn(value)` is true."""
+        """Keep the values for which `fn(value)` is true.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`.
+        """
     @overload
     def filter(self, fn: Callable[[_Out], object]) -> Stream[_Out]: ...
     @overload
     def filter(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]: ...
     @overload
     def tap(self, fn: Callable[[_Out], object]) -> Stream[_Out]:
-        """Call `fn(value)` for its effect, and pass the value on."""
+        """Call `fn(value)` for its effect, and pass the value on.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`.
+        """
     @overload
     def tap(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]: ...
     @overload
     def with_context(
         self, fn: Callable[[_Out], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
     ) -> Stream[_Out]:
-        """Add the fields of the mapping `fn(value)` to the record's context."""
+        """Add fields to each record's `RecordContext`, for later stages to read.
+
+        Args:
+            fn: A plain or async function of the value, which returns the fields as a mapping.
+        """
     @overload
     def with_context(
         self, fn: RecordFunction[_Out, Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
     ) -> Stream[_Out]: ...
     @overload
     def errors(self, handler: Callable[[Failure], object]) -> Self:
-        """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""
+        """Handle the record errors of the earlier stages, as an `except` block would.
+
+        Args:
+            handler: A plain or async function that gets each `Failure`. Unless it calls `push` or
+                `fail`, the record is dropped.
+        """
     @overload
     def errors(self, handler: RecordFunction[Failure, object]) -> Self: ...
     def batch(
@@ -1128,26 +1224,106 @@ class Stream(_Stream[_Out]):
         max_weight: float | None = None,
         key: Callable[[_Out], TaskKey] | None = None,
     ) -> Stream[list[_Out]]:
-        """Group values into lists of at most `size` and `max_weight`, each of one `key`."""
+        """Group values into lists, for all the later stages.
+
+        A shorter list goes out at the end, and before an error that is not fatal. To call one
+        function with lists and go on with single values, use `map_async(fn, batch=...)`. That is
+        also the way to keep a journal.
+
+        Args:
+            size: The most values in a list.
+            max_wait: The seconds after its first value at which a list goes out, full or not. By
+                default there is no limit.
+            weight: A plain function that gives a value's weight. By default there is none.
+            max_weight: The most that a list may weigh. A value that weighs more is a record error.
+                It goes together with `weight`, and by default there is no limit.
+            key: A plain function of the value. Each list then holds one key, in order. Beyond
+                10,000 open lists the oldest goes out, and if an `errors` follows, record errors
+                overtake the open lists. By default there are no keys.
+
+        Raises:
+            PoolValidationError: If an argument has a bad value.
+
+        Example:
+            ```python
+            from cuepool import stream
+
+            assert await stream(range(5)).batch(2).to_list() == [[0, 1], [2, 3], [4]]
+            ```
+        """
     @overload
     def take_while(self, fn: Callable[[_Out], object]) -> Stream[_Out]:
-        """End at the first value for which `fn(value)` is false, and stop the earlier stages."""
+        """End at the first value for which `fn(value)` is false, and stop the earlier stages.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`. The value that fails it is
+                dropped.
+        """
     @overload
     def take_while(self, fn: RecordFunction[_Out, object]) -> Stream[_Out]: ...
     @overload
     def through(self, pipeline: _EmptyPipeline) -> Stream[_Out]:
-        """Append the operators of a pipeline."""
+        """Append the operators of a pipeline.
+
+        Args:
+            pipeline: A `Pipeline`. Each use has its own windows, keys and batches.
+        """
     @overload
     def through(self, pipeline: Pipeline[_Out, _R]) -> Stream[_R]: ...
 
 def stream(source: Items[_T]) -> Stream[_T]:
-    """Start a chain of operators on an iterable or an async iterable, which is read lazily."""
+    """Start a `Stream`: a chain of stages over input that is too large for memory, or never ends.
+
+    Each stage holds a bounded number of records, so a slow writer slows the reader.
+
+    Args:
+        source: An iterable, an async iterable or another stream. It is read lazily.
+
+    Raises:
+        PoolValidationError: If `source` is not iterable.
+
+    Example:
+        ```python
+        from cuepool import stream
+
+        saved, skipped = [], []
+        await (
+            stream(["1", "two", "3"])
+            .map_async(int, concurrency=8)
+            .errors(lambda failure: skipped.append(failure.input))
+            .tap(saved.append)
+            .drain()
+        )
+        assert (saved, skipped) == ([1, 3], ["two"])
+        ```
+    """
 
 def merge(*sources: Items[_T]) -> Stream[_T]:
-    """A stream of the values of all the sources, as they arrive."""
+    """Start a `Stream` of the values of several sources, as they arrive.
+
+    It holds at most one item of each. If a source raises, the error follows what the others had
+    read.
+
+    Args:
+        *sources: Iterables, async iterables or streams.
+
+    Raises:
+        PoolValidationError: If a source is not iterable.
+
+    Example:
+        ```python
+        from cuepool import merge
+
+        assert sorted(await merge([1, 3], [2]).to_list()) == [1, 2, 3]
+        ```
+    """
 
 class Pipeline(_Pipeline[_In, _Out]):
-    """Operators without a source. It is immutable, and each `through` gets state of its own."""
+    """A reusable chain of operators with no source, which `pipeline` starts.
+
+    It has the operators of `Stream`, and each returns a new pipeline. Each `through` gets its own
+    windows, keys and batches, so give a stage a `pool=` to share a limit between them.
+    """
     @overload
     def map_async(
         self,
@@ -1156,7 +1332,52 @@ class Pipeline(_Pipeline[_In, _Out]):
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_Out]],
     ) -> Pipeline[_In, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+        """Call `fn` on several records at once, with keys, retries and timeouts.
+
+        The stage holds a window of records. A record has its place there from when it is read until
+        its result is handed on, also while it waits for its key, a retry, an earlier record or the
+        reader. Nothing else is read ahead, so a slow record stalls an ordered stage.
+
+        The options of `Pool.map` named `key`, `cost`, `priority`, `journal` and `batch`, and the
+        options of `Pool.run` named `timeout`, `retry`, `deadline` and `executor`, mean the same
+        here. A timeout raises `MapAsyncTimeoutError`.
+
+        Records of one key run in input order, even with `ordered=False`. An error from `key` is
+        that record's, and is not retried. After a record error with no `errors` later in the chain,
+        no further record of that key starts. If the error arose before this stage, its key is
+        unknown, and the stage reads nothing more.
+
+        Args:
+            fn: A plain or async function of one value. A required parameter `ctx` gets the
+                `RecordContext`.
+            concurrency: The most calls at once, and the size of the window: a count or `math.inf`.
+                The default is 1, or with `pool` that pool's concurrency.
+            buffer: A wider window, for keys that come in runs or a long backoff. By default it is
+                `concurrency`, which still bounds the calls at once.
+            ordered: With `False`, results are handed on as they finish. By default `True`.
+            on_fail: A handler that gets a `Failure` after each failed attempt, in place of `retry`.
+                By default there is none.
+            pool: A pool whose slots the attempts take, and whose keys, limits, hooks and defaults
+                apply. Waiting results hold no slot. By default the stage has limits of its own.
+            signal: An `AbortSignal` that stops the whole stream. By default there is none.
+
+        Raises:
+            PoolValidationError: If an option has a bad value, or both `on_fail` and `retry` are
+                given.
+
+        Example:
+            ```python
+            from cuepool import stream
+
+
+            async def fetch(user_id):
+                return f"profile {user_id}"
+
+
+            profiles = stream(range(2)).map_async(fetch, concurrency=8, retry=3, timeout=10)
+            assert await profiles.to_list() == ["profile 0", "profile 1"]
+            ```
+        """
     @overload
     def map_async(
         self,
@@ -1231,7 +1452,11 @@ class Pipeline(_Pipeline[_In, _Out]):
     ) -> Pipeline[_In, None]: ...
     @overload
     def map(self, fn: Callable[[_Out], Awaitable[_R]]) -> Pipeline[_In, _R]:
-        """Replace each value with `fn(value)`, one at a time."""
+        """Replace each value with `fn(value)`, one at a time.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`.
+        """
     @overload
     def map(self, fn: RecordFunction[_Out, Awaitable[_R]]) -> Pipeline[_In, _R]: ...
     @overload
@@ -1240,7 +1465,12 @@ class Pipeline(_Pipeline[_In, _Out]):
     def map(self, fn: RecordFunction[_Out, _R]) -> Pipeline[_In, _R]: ...
     @overload
     def flat_map(self, fn: Callable[[_Out], Awaitable[Items[_R]]]) -> Pipeline[_In, _R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+        """Replace each value with the items of `fn(value)`, which are read lazily.
+
+        Args:
+            fn: A plain or async function that returns an iterable or an async iterable. It may
+                declare `ctx`.
+        """
     @overload
     def flat_map(self, fn: RecordFunction[_Out, Awaitable[Items[_R]]]) -> Pipeline[_In, _R]: ...
     @overload
@@ -1249,28 +1479,45 @@ class Pipeline(_Pipeline[_In, _Out]):
     def flat_map(self, fn: RecordFunction[_Out, Items[_R]]) -> Pipeline[_In, _R]: ...
     @overload
     def filter(self, fn: Callable[[_Out], TypeGuard[_R]]) -> Pipeline[_In, _R]:
-        """Keep the values for which `fn(value)` is true."""
+        """Keep the values for which `fn(value)` is true.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`.
+        """
     @overload
     def filter(self, fn: Callable[[_Out], object]) -> Pipeline[_In, _Out]: ...
     @overload
     def filter(self, fn: RecordFunction[_Out, object]) -> Pipeline[_In, _Out]: ...
     @overload
     def tap(self, fn: Callable[[_Out], object]) -> Pipeline[_In, _Out]:
-        """Call `fn(value)` for its effect, and pass the value on."""
+        """Call `fn(value)` for its effect, and pass the value on.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`.
+        """
     @overload
     def tap(self, fn: RecordFunction[_Out, object]) -> Pipeline[_In, _Out]: ...
     @overload
     def with_context(
         self, fn: Callable[[_Out], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
     ) -> Pipeline[_In, _Out]:
-        """Add the fields of the mapping `fn(value)` to the record's context."""
+        """Add fields to each record's `RecordContext`, for later stages to read.
+
+        Args:
+            fn: A plain or async function of the value, which returns the fields as a mapping.
+        """
     @overload
     def with_context(
         self, fn: RecordFunction[_Out, Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
     ) -> Pipeline[_In, _Out]: ...
     @overload
     def errors(self, handler: Callable[[Failure], object]) -> Self:
-        """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""
+        """Handle the record errors of the earlier stages, as an `except` block would.
+
+        Args:
+            handler: A plain or async function that gets each `Failure`. Unless it calls `push` or
+                `fail`, the record is dropped.
+        """
     @overload
     def errors(self, handler: RecordFunction[Failure, object]) -> Self: ...
     def batch(
@@ -1282,21 +1529,60 @@ class Pipeline(_Pipeline[_In, _Out]):
         max_weight: float | None = None,
         key: Callable[[_Out], TaskKey] | None = None,
     ) -> Pipeline[_In, list[_Out]]:
-        """Group values into lists of at most `size` and `max_weight`, each of one `key`."""
+        """Group values into lists, for all the later stages.
+
+        A shorter list goes out at the end, and before an error that is not fatal. To call one
+        function with lists and go on with single values, use `map_async(fn, batch=...)`. That is
+        also the way to keep a journal.
+
+        Args:
+            size: The most values in a list.
+            max_wait: The seconds after its first value at which a list goes out, full or not. By
+                default there is no limit.
+            weight: A plain function that gives a value's weight. By default there is none.
+            max_weight: The most that a list may weigh. A value that weighs more is a record error.
+                It goes together with `weight`, and by default there is no limit.
+            key: A plain function of the value. Each list then holds one key, in order. Beyond
+                10,000 open lists the oldest goes out, and if an `errors` follows, record errors
+                overtake the open lists. By default there are no keys.
+
+        Raises:
+            PoolValidationError: If an argument has a bad value.
+
+        Example:
+            ```python
+            from cuepool import stream
+
+            assert await stream(range(5)).batch(2).to_list() == [[0, 1], [2, 3], [4]]
+            ```
+        """
     @overload
     def take_while(self, fn: Callable[[_Out], object]) -> Pipeline[_In, _Out]:
-        """End at the first value for which `fn(value)` is false, and stop the earlier stages."""
+        """End at the first value for which `fn(value)` is false, and stop the earlier stages.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`. The value that fails it is
+                dropped.
+        """
     @overload
     def take_while(self, fn: RecordFunction[_Out, object]) -> Pipeline[_In, _Out]: ...
     @overload
     def through(self, pipeline: _EmptyPipeline) -> Pipeline[_In, _Out]:
-        """Append the operators of a pipeline."""
+        """Append the operators of a pipeline.
+
+        Args:
+            pipeline: A `Pipeline`. Each use has its own windows, keys and batches.
+        """
     @overload
     def through(self, pipeline: Pipeline[_Out, _R]) -> Pipeline[_In, _R]: ...
 
 # A pipeline whose input type its first function will decide.
 class _EmptyPipeline(_Pipeline[Any, Any]):
-    """Operators without a source. It is immutable, and each `through` gets state of its own."""
+    """A reusable chain of operators with no source, which `pipeline` starts.
+
+    It has the operators of `Stream`, and each returns a new pipeline. Each `through` gets its own
+    windows, keys and batches, so give a stage a `pool=` to share a limit between them.
+    """
     @overload
     def map_async(
         self,
@@ -1305,7 +1591,52 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
         batch: None = None,
         **options: Unpack[MapAsyncOptions[_First]],
     ) -> Pipeline[_First, _R]:
-        """Call `fn` on up to `concurrency` records at once. Waiting results count too."""
+        """Call `fn` on several records at once, with keys, retries and timeouts.
+
+        The stage holds a window of records. A record has its place there from when it is read until
+        its result is handed on, also while it waits for its key, a retry, an earlier record or the
+        reader. Nothing else is read ahead, so a slow record stalls an ordered stage.
+
+        The options of `Pool.map` named `key`, `cost`, `priority`, `journal` and `batch`, and the
+        options of `Pool.run` named `timeout`, `retry`, `deadline` and `executor`, mean the same
+        here. A timeout raises `MapAsyncTimeoutError`.
+
+        Records of one key run in input order, even with `ordered=False`. An error from `key` is
+        that record's, and is not retried. After a record error with no `errors` later in the chain,
+        no further record of that key starts. If the error arose before this stage, its key is
+        unknown, and the stage reads nothing more.
+
+        Args:
+            fn: A plain or async function of one value. A required parameter `ctx` gets the
+                `RecordContext`.
+            concurrency: The most calls at once, and the size of the window: a count or `math.inf`.
+                The default is 1, or with `pool` that pool's concurrency.
+            buffer: A wider window, for keys that come in runs or a long backoff. By default it is
+                `concurrency`, which still bounds the calls at once.
+            ordered: With `False`, results are handed on as they finish. By default `True`.
+            on_fail: A handler that gets a `Failure` after each failed attempt, in place of `retry`.
+                By default there is none.
+            pool: A pool whose slots the attempts take, and whose keys, limits, hooks and defaults
+                apply. Waiting results hold no slot. By default the stage has limits of its own.
+            signal: An `AbortSignal` that stops the whole stream. By default there is none.
+
+        Raises:
+            PoolValidationError: If an option has a bad value, or both `on_fail` and `retry` are
+                given.
+
+        Example:
+            ```python
+            from cuepool import stream
+
+
+            async def fetch(user_id):
+                return f"profile {user_id}"
+
+
+            profiles = stream(range(2)).map_async(fetch, concurrency=8, retry=3, timeout=10)
+            assert await profiles.to_list() == ["profile 0", "profile 1"]
+            ```
+        """
     @overload
     def map_async(
         self,
@@ -1380,7 +1711,11 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
     ) -> Pipeline[_First, None]: ...
     @overload
     def map(self, fn: Callable[[_First], Awaitable[_R]]) -> Pipeline[_First, _R]:
-        """Replace each value with `fn(value)`, one at a time."""
+        """Replace each value with `fn(value)`, one at a time.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`.
+        """
     @overload
     def map(self, fn: RecordFunction[_First, Awaitable[_R]]) -> Pipeline[_First, _R]: ...
     @overload
@@ -1389,7 +1724,12 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
     def map(self, fn: RecordFunction[_First, _R]) -> Pipeline[_First, _R]: ...
     @overload
     def flat_map(self, fn: Callable[[_First], Awaitable[Items[_R]]]) -> Pipeline[_First, _R]:
-        """Replace each value with the items of `fn(value)`, an iterable or an async iterable."""
+        """Replace each value with the items of `fn(value)`, which are read lazily.
+
+        Args:
+            fn: A plain or async function that returns an iterable or an async iterable. It may
+                declare `ctx`.
+        """
     @overload
     def flat_map(
         self, fn: RecordFunction[_First, Awaitable[Items[_R]]]
@@ -1400,26 +1740,43 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
     def flat_map(self, fn: RecordFunction[_First, Items[_R]]) -> Pipeline[_First, _R]: ...
     @overload
     def filter(self, fn: Callable[[_First], object]) -> Pipeline[_First, _First]:
-        """Keep the values for which `fn(value)` is true."""
+        """Keep the values for which `fn(value)` is true.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`.
+        """
     @overload
     def filter(self, fn: RecordFunction[_First, object]) -> Pipeline[_First, _First]: ...
     @overload
     def tap(self, fn: Callable[[_First], object]) -> Pipeline[_First, _First]:
-        """Call `fn(value)` for its effect, and pass the value on."""
+        """Call `fn(value)` for its effect, and pass the value on.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`.
+        """
     @overload
     def tap(self, fn: RecordFunction[_First, object]) -> Pipeline[_First, _First]: ...
     @overload
     def with_context(
         self, fn: Callable[[_First], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
     ) -> Pipeline[_First, _First]:
-        """Add the fields of the mapping `fn(value)` to the record's context."""
+        """Add fields to each record's `RecordContext`, for later stages to read.
+
+        Args:
+            fn: A plain or async function of the value, which returns the fields as a mapping.
+        """
     @overload
     def with_context(
         self, fn: RecordFunction[_First, Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
     ) -> Pipeline[_First, _First]: ...
     @overload
     def errors(self, handler: Callable[[Failure], object]) -> Self:
-        """Give each record error to `handler(failure)`. One that it does not pass on is dropped."""
+        """Handle the record errors of the earlier stages, as an `except` block would.
+
+        Args:
+            handler: A plain or async function that gets each `Failure`. Unless it calls `push` or
+                `fail`, the record is dropped.
+        """
     @overload
     def errors(self, handler: RecordFunction[Failure, object]) -> Self: ...
     def batch(
@@ -1431,14 +1788,65 @@ class _EmptyPipeline(_Pipeline[Any, Any]):
         max_weight: float | None = None,
         key: Callable[[_First], TaskKey] | None = None,
     ) -> Pipeline[Any, list[Any]]:
-        """Group values into lists of at most `size` and `max_weight`, each of one `key`."""
+        """Group values into lists, for all the later stages.
+
+        A shorter list goes out at the end, and before an error that is not fatal. To call one
+        function with lists and go on with single values, use `map_async(fn, batch=...)`. That is
+        also the way to keep a journal.
+
+        Args:
+            size: The most values in a list.
+            max_wait: The seconds after its first value at which a list goes out, full or not. By
+                default there is no limit.
+            weight: A plain function that gives a value's weight. By default there is none.
+            max_weight: The most that a list may weigh. A value that weighs more is a record error.
+                It goes together with `weight`, and by default there is no limit.
+            key: A plain function of the value. Each list then holds one key, in order. Beyond
+                10,000 open lists the oldest goes out, and if an `errors` follows, record errors
+                overtake the open lists. By default there are no keys.
+
+        Raises:
+            PoolValidationError: If an argument has a bad value.
+
+        Example:
+            ```python
+            from cuepool import stream
+
+            assert await stream(range(5)).batch(2).to_list() == [[0, 1], [2, 3], [4]]
+            ```
+        """
     @overload
     def take_while(self, fn: Callable[[_First], object]) -> Pipeline[_First, _First]:
-        """End at the first value for which `fn(value)` is false, and stop the earlier stages."""
+        """End at the first value for which `fn(value)` is false, and stop the earlier stages.
+
+        Args:
+            fn: A plain or async function, which may declare `ctx`. The value that fails it is
+                dropped.
+        """
     @overload
     def take_while(self, fn: RecordFunction[_First, object]) -> Pipeline[_First, _First]: ...
     def through(self, pipeline: Pipeline[_First, _R]) -> Pipeline[_First, _R]:
-        """Append the operators of a pipeline."""
+        """Append the operators of a pipeline.
+
+        Args:
+            pipeline: A `Pipeline`. Each use has its own windows, keys and batches.
+        """
 
 def pipeline() -> _EmptyPipeline:
-    """Start a reusable chain of operators, for `Stream.through`."""
+    """Start a `Pipeline`: a chain of operators that any stream can go `through`.
+
+    pyright needs the pipeline's first function to have annotations.
+
+    Example:
+        ```python
+        from cuepool import pipeline, stream
+
+
+        def shout(word: str) -> str:
+            return word.upper()
+
+
+        loud = pipeline().map(shout).batch(2)
+        assert await stream("abc").through(loud).to_list() == [["A", "B"], ["C"]]
+        ```
+    """

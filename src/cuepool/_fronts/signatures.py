@@ -1,4 +1,4 @@
-"""Makes `help()` and `inspect.signature` show each option in place of `**options`.
+"""What `help()` shows: each option in place of `**options`, and one description on both fronts.
 
 This runs once, as a class is defined. It wraps nothing, so calls cost what they did.
 """
@@ -6,8 +6,8 @@ This runs once, as a class is defined. It wraps nothing, so calls cost what they
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
-from inspect import Parameter, isfunction, signature
+from collections.abc import Callable, Iterator, Mapping
+from inspect import Parameter, cleandoc, isfunction, signature
 from typing import Any, TypeVar
 
 from .options import DEFAULTS, ItemOptions
@@ -36,16 +36,42 @@ def shows_options(**pool_defaults: object) -> Callable[[C], C]:
     """A class decorator, for each method that has `**options: Unpack[SomeOptions]`."""
 
     def decorate(cls: C) -> C:
-        for name, member in vars(cls).items():
-            method = member.__func__ if isinstance(member, classmethod) else member
-            if not isfunction(method):
-                continue
+        for name, method in _methods(cls):
             if found := re.match(r"Unpack\[(\w+)", method.__annotations__.get("options", "")):
                 defaults = {"__init__": pool_defaults, "for_http": pool_defaults | _FOR_HTTP}
                 _spell_out(method, method.__globals__[found[1]], defaults.get(name, {}))
         return cls
 
     return decorate
+
+
+def documented_as(original: type) -> Callable[[C], C]:
+    """A class decorator for the blocking front, which completes its docstrings from `original`."""
+
+    def decorate(cls: C) -> C:
+        for name, method in _methods(cls):
+            if not name.startswith("_"):
+                method.__doc__ = _completed(method.__doc__, getattr(original, name).__doc__)
+        cls.__doc__ = _completed(cls.__doc__, original.__doc__)
+        return cls
+
+    return decorate
+
+
+def _completed(own: str | None, original: str | None) -> str:
+    """The original but for its async example. An own text replaces all that precedes `Args:`."""
+    shared = cleandoc(original or "").partition("\n\nExample:")[0]
+    if own is None:
+        return shared
+    text, *example = cleandoc(own).partition("\n\nExample:")
+    return "".join([text, *shared.partition("\n\nArgs:")[1:], *example])
+
+
+def _methods(cls: type) -> Iterator[tuple[str, Any]]:
+    for name, member in vars(cls).items():
+        method = member.__func__ if isinstance(member, classmethod) else member
+        if isfunction(method):
+            yield name, method
 
 
 def _spell_out(method: Any, declared: Any, defaults: Mapping[str, object]) -> None:

@@ -23,7 +23,32 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Stream(Operators, Consumable[T_co]):
-    """A source and its operators. Nothing runs before `async for`, `to_list` or `drain`."""
+    """A source and a chain of operators, which `stream` or `merge` starts.
+
+    Each operator checks its arguments and returns a new stream. Nothing runs until `async for`,
+    `to_list` or `drain` reads it, which can be done once. Only `map_async` runs several calls at
+    once, and isolates each. In the other operators, successive calls share a task and its context
+    variables.
+
+    What a function finally raises becomes a record error. It travels in its record's place, takes a
+    place in later windows, and skips every operator but `errors`. A stream ends in these ways:
+
+    | cause | records already read | the stream |
+    | --- | --- | --- |
+    | the source raises | are delivered | raises that error, which `errors` does not see |
+    | `take`, `take_while`, `take_until` | finish if past it, or else are cancelled | ends |
+    | a record error reaches the end | are cancelled | raises it, with a note of where it arose |
+    | a function raises `FatalError` | are cancelled, and waiting results dropped | raises it |
+    | a stage's signal or pool cancels | likewise | raises `PoolCancelledError` |
+    | `clear_queue` on a stage's pool | are delivered if started | likewise, if any was lost |
+
+    The source is read and closed as by `Pool.map`, even while it is stalled in an `await`. If only
+    plain `map`, `filter`, `tap` and `with_context` follow it, the reader's own task does that.
+    Interrupted code gets one second to clean up, or the longest `grace` among the stages.
+
+    To leave an `async for` early and wait for that clean-up, use `async with` or `aclose`. A bare
+    `break` cancels the records within a few turns of the loop, unless you keep the iterator.
+    """
 
     __slots__ = ("_is_plain", "_open", "_sized", "_timing")
 
@@ -60,14 +85,29 @@ class Stream(Operators, Consumable[T_co]):
     def to_list(
         self, *, progress: bool | str = False, total: int | None = None
     ) -> Coroutine[Any, Any, list[T_co]]:
-        """Run the stream and return its values."""
+        """Run the stream, and return its values as a list.
+
+        Args:
+            progress: `True` or a label, for a progress bar. By default `False`. The bar counts the
+                records that reach the end or that `errors` drops. After an operator that changes
+                their number, such as `filter` or `batch`, it counts the values that come out.
+            total: The number that the bar counts to. By default the source's length, if it has one
+                and no operator changes the number.
+
+        Raises:
+            PoolCancelledError: If the stream is cancelled, or closed while this call runs.
+            PoolError: If the stream has been read before.
+        """
         values: list[T_co] = []
         return self._consume(values.append, values, check_progress(progress, total))
 
     def drain(
         self, *, progress: bool | str = False, total: int | None = None
     ) -> Coroutine[Any, Any, None]:
-        """Run the stream and discard its values."""
+        """Run the stream for its effects, and discard its values.
+
+        It takes the options of `Stream.to_list`, and raises what that does.
+        """
         return self._consume(None, None, check_progress(progress, total))
 
     async def _consume(
@@ -98,13 +138,54 @@ def _timing_of(source: Any) -> Timing:
 
 
 def stream(source: Items[T]) -> Stream[T]:
-    """Start a chain of operators on an iterable or an async iterable, which is read lazily."""
+    """Start a `Stream`: a chain of stages over input that is too large for memory, or never ends.
+
+    Each stage holds a bounded number of records, so a slow writer slows the reader.
+
+    Args:
+        source: An iterable, an async iterable or another stream. It is read lazily.
+
+    Raises:
+        PoolValidationError: If `source` is not iterable.
+
+    Example:
+        ```python
+        from cuepool import stream
+
+        saved, skipped = [], []
+        await (
+            stream(["1", "two", "3"])
+            .map_async(int, concurrency=8)
+            .errors(lambda failure: skipped.append(failure.input))
+            .tap(saved.append)
+            .drain()
+        )
+        assert (saved, skipped) == ([1, 3], ["two"])
+        ```
+    """
     open = _opener_of("source", source)
     return Stream(open, Claim(), source, not isinstance(source, Stream), _timing_of(source))
 
 
 def merge(*sources: Items[T]) -> Stream[T]:
-    """A stream of the values of all the sources, as they arrive."""
+    """Start a `Stream` of the values of several sources, as they arrive.
+
+    It holds at most one item of each. If a source raises, the error follows what the others had
+    read.
+
+    Args:
+        *sources: Iterables, async iterables or streams.
+
+    Raises:
+        PoolValidationError: If a source is not iterable.
+
+    Example:
+        ```python
+        from cuepool import merge
+
+        assert sorted(await merge([1, 3], [2]).to_list()) == [1, 2, 3]
+        ```
+    """
     openers = [_opener_of("each source", source) for source in sources]
 
     def open(scope: Scope) -> Source:

@@ -16,8 +16,11 @@ from .errors import PoolValidationError
 from .signal import AbortSignal
 
 Duration: TypeAlias = float | timedelta
+"""A length of time: seconds, or a `timedelta`."""
 TaskKey: TypeAlias = Hashable
+"""A task's key: any hashable but a function. `None` is no key."""
 Cost: TypeAlias = Mapping[str, float]
+"""What an attempt spends of each rate that has a unit, such as `{"tokens": 500}`."""
 
 _KEY_FUNCTIONS = (FunctionType, MethodType, partial, operator.attrgetter, operator.itemgetter)
 # Iterating over the tables of pandas, Polars and Arrow gives columns. These give their rows.

@@ -22,14 +22,45 @@ class _Attempt:
     def set_cost(self, **units: float) -> None:
         """Replace this attempt's estimated cost with what it really spent.
 
-        A unit that no rate counts is ignored, so a function runs on a pool without rates too.
+        An underestimate then delays the next tasks, and an overestimate brings them forward. An
+        estimate still counts while its call runs, so a job that overestimates reaches
+        `per / (per + (estimate / real - 1) * latency)` of the rate.
+
+        Args:
+            **units: The amounts, as in `tokens=812`. A unit that no rate counts is ignored, so the
+                function runs on a pool without rates too.
         """
         if self._correct_cost is not None:
             self._correct_cost(units)
 
 
 class TaskContext(_Attempt):
-    """One attempt of a pool's task. `signal` aborts when it times out or is cancelled."""
+    """What a task knows about its own attempt. A function gets it by declaring `ctx`.
+
+    The parameter must be required, and not filled by the call. It is passed by keyword, also
+    through `functools.wraps` and `partial`. In another process it is a copy, whose signal never
+    aborts.
+
+    Attributes:
+        signal: Aborts when this attempt times out or is cancelled.
+        attempt: The number of this call of the function, from 1. Probes count too.
+        key: The task's key, or `None`. With `AnyOf`, the key that this attempt runs under.
+        id: The task's id.
+
+    Example:
+        ```python
+        from cuepool import Pool
+
+
+        async def fetch(url, ctx):
+            if ctx.attempt == 1:
+                raise ConnectionError
+            return f"{url} on attempt {ctx.attempt}"
+
+
+        assert await Pool(4, retry=2).run(fetch, "/a") == "/a on attempt 2"
+        ```
+    """
 
     __slots__ = ("attempt", "id", "key", "signal")
 
@@ -45,7 +76,12 @@ class TaskContext(_Attempt):
 
 
 class MapTaskContext(TaskContext, Generic[T_co]):
-    """One attempt at one item of a collection."""
+    """The `TaskContext` of one attempt at one item of `map`, `map_settled` or `each`.
+
+    Attributes:
+        index: The item's place in the input, from 0.
+        item: The item.
+    """
 
     __slots__ = ("index", "item")
 
@@ -65,10 +101,18 @@ timed_attempt: ContextVar[tuple[RecordContext, AbortSignal] | None] = ContextVar
 
 
 class RecordContext(_Attempt):
-    """Travels with one record of a stream. Custom fields are items: `ctx["tenant"]`.
+    """Travels with one record of a stream. A function gets it by declaring `ctx`.
 
-    `input` is the value as it left the source. A batch's `members` are its records' contexts.
-    `replayed` says that the last stage with a journal took the value from there.
+    It is one object across attempts and stages, and holds your own fields as items:
+    `ctx["tenant"]`. `flat_map` gives each child a copy, and `errors` gives one to each extra value
+    that it pushes.
+
+    Attributes:
+        input: The value as it left the source. For a batch, the list.
+        members: For a batch, the contexts of its records.
+        replayed: Whether the last stage with a journal took the value from there. For a batch,
+            whether it took all of them.
+        attempt: The number of the current attempt, from 1.
     """
 
     __slots__ = ("_fields", "_signal", "attempt", "input", "key", "members", "replayed")
@@ -87,7 +131,10 @@ class RecordContext(_Attempt):
 
     @property
     def signal(self) -> AbortSignal:
-        """Aborts when the stream stops early, or when the current attempt times out."""
+        """Aborts when the stage is stopped early, or when the current attempt times out.
+
+        An attempt with a timeout has a signal of its own, which stays with code that outlives it.
+        """
         attempt = timed_attempt.get()
         return attempt[1] if attempt is not None and attempt[0] is self else self._signal
 
@@ -104,6 +151,12 @@ class RecordContext(_Attempt):
         return iter(self._fields)
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Return one of your own fields.
+
+        Args:
+            name: The field's name.
+            default: What to return if there is no such field. By default `None`.
+        """
         return self._fields.get(name, default)
 
     def __copy__(self) -> RecordContext:

@@ -22,9 +22,13 @@ _TRACEBACK = vars(BaseException)["__traceback__"]
 
 
 class PoolError(Exception):
-    """The base of cuepool's own errors.
+    """The base of every error that cuepool raises. All of them can be pickled.
 
-    `results` holds the records that `map_settled` had when it could not go on.
+    A task's own error is never wrapped in one. `FatalError` and `Overloaded` are for you to raise,
+    and are plain exceptions.
+
+    Attributes:
+        results: The records that `map_settled` had when it could not go on. Otherwise empty.
     """
 
     results: Sequence[Settled[Any, Any]] = ()
@@ -36,11 +40,23 @@ class PoolError(Exception):
 
 
 class PoolValidationError(PoolError, ValueError):
-    """An option or argument breaks a rule."""
+    """An option or an argument has a bad value. The message names it, and what is allowed.
+
+    It is a `ValueError`, and for a missing extra also an `ImportError`. It is never retried.
+    """
 
 
 class PoolTimeoutError(PoolError, TimeoutError):
-    """An attempt ran past its timeout."""
+    """An attempt ran past its `timeout`.
+
+    It is a `TimeoutError`. One that a task raises itself stays what it is.
+
+    Attributes:
+        timeout: The limit, in seconds.
+        attempt: The number of the attempt.
+        task_id: The task's id.
+        key: The task's key, or `None`.
+    """
 
     def __init__(
         self, message: str, *, timeout: float, attempt: int, task_id: str, key: Hashable = None
@@ -53,27 +69,50 @@ class PoolTimeoutError(PoolError, TimeoutError):
 
 
 class MapAsyncTimeoutError(PoolTimeoutError):
-    """An attempt of a stream's `map_async` ran past its timeout."""
+    """The `PoolTimeoutError` of an attempt in a stream's `map_async`.
+
+    Attributes:
+        code: `"EXSTREAM_MAP_ASYNC_TIMEOUT"`, as in the exstream library.
+    """
 
     code = "EXSTREAM_MAP_ASYNC_TIMEOUT"
 
 
 class PoolDeadlineError(PoolTimeoutError):
-    """A task's deadline has passed, or cannot be met. Its cause is the last attempt's error."""
+    """A task's `deadline` has passed, or cannot be met. It is never retried.
+
+    Its cause is the last attempt's error, if there was one. It comes early if a backoff, a hold or
+    a rate would outlast the deadline. While other tasks wait, a task also fails if it has used a
+    quarter of its time, and has less left than 95% of recent attempts needed.
+
+    Attributes:
+        waiting_for: What held the task back, with the values of `PoolStats.waiting_for`, or `None`
+            if it was running.
+    """
 
     waiting_for: WaitReason | None = None
 
 
 class PoolFullError(PoolError):
-    """Too many tasks are waiting already."""
+    """A task was refused, since `max_queued` or `max_queued_per_key` tasks wait already.
+
+    In a service, answer it with a 503.
+    """
 
 
 class PoolClosedError(PoolError):
-    """The pool has been closed, and takes no new work."""
+    """Work was given to a pool after `Pool.close`."""
 
 
 class PoolCancelledError(PoolError):
-    """Work was cancelled. Unlike `asyncio.CancelledError`, this does not cancel whoever gets it."""
+    """Work was cancelled, by the pool, a handle or a signal.
+
+    Unlike `asyncio.CancelledError`, it is an ordinary exception that does not cancel whoever gets
+    it.
+
+    Attributes:
+        reason: What was given to the cancel, or `None`. An exception is also the cause.
+    """
 
     def __init__(self, reason: object = None) -> None:
         # Other reasons can be anything, user data included, so they stay out of the message.
@@ -84,13 +123,21 @@ class PoolCancelledError(PoolError):
 
 
 class PoolDeadlockError(PoolError):
-    """A task waits on its own pool for something that can never happen."""
+    """A wait could never end, since the slots or keys that it needs are held by tasks that wait
+    too.
+
+    The usual cause is a task that gathers more calls on its own full pool. Wrapped generators that
+    feed their pool, and two pools that call each other, can do the same. One of the waits raises,
+    and the others go on. That takes up to a second, or a few seconds if the slots are shared
+    between processes. To avoid it, give the inner work a second pool.
+    """
 
 
 class BreakerOpenError(PoolError):
-    """A breaker has given up: that of `key`, or the pool's if that is None.
+    """A `Breaker` has given up, so the task was not run. Its cause is the breaker's last error.
 
-    The cause is the last error that it saw.
+    Attributes:
+        key: The key whose breaker it is, or `None` for the pool's.
     """
 
     def __init__(self, message: str, *, key: Hashable = None) -> None:
@@ -99,11 +146,14 @@ class BreakerOpenError(PoolError):
 
 
 class SharedStoreError(PoolError):
-    """The store of shared limits cannot be used, or a lease on it has run out."""
+    """The store of a pool's `Shared` limits cannot be used, or a lease on it has run out."""
 
 
 class FatalError(Exception):
-    """Raise this from your own code for a failure that is never retried and ends a stream."""
+    """Raise this from your own code for a failure that must not be retried.
+
+    In a stream it also ends the stream at once, past `on_fail` and `errors`.
+    """
 
 
 def chained(error: E, cause: BaseException | None, *, replace: bool = False) -> E:

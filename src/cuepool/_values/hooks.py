@@ -21,14 +21,29 @@ class _TaskEvent:
 
 @dataclass(slots=True, unsafe_hash=True)
 class TaskStartEvent(_TaskEvent):
-    """An attempt starts, `waited` seconds after its submission or the end of its backoff."""
+    """What `on_start` gets as each attempt starts.
+
+    Attributes:
+        id: The task's id.
+        key: The task's key, or `None`.
+        attempt: The number of this attempt, from 1.
+        waited: The seconds since its submission, or since the end of its backoff.
+    """
 
     waited: float
 
 
 @dataclass(slots=True, unsafe_hash=True)
 class TaskSuccessEvent(_TaskEvent):
-    """A task succeeded. `duration` is that of its last attempt."""
+    """What `on_success` gets when a task has succeeded.
+
+    Attributes:
+        id: The task's id.
+        key: The task's key, or `None`.
+        attempt: The number of the attempt that succeeded.
+        duration: The seconds that this attempt took.
+        value: The result.
+    """
 
     duration: float
     value: Any
@@ -36,7 +51,15 @@ class TaskSuccessEvent(_TaskEvent):
 
 @dataclass(slots=True, unsafe_hash=True)
 class TaskErrorEvent(_TaskEvent):
-    """A task failed for good. `attempt` is 0 if it never started."""
+    """What `on_error` gets when a task has failed for good.
+
+    Attributes:
+        id: The task's id.
+        key: The task's key, or `None`.
+        attempt: The last attempt that started, or 0 if none did.
+        duration: The seconds that this attempt took.
+        error: The task's error.
+    """
 
     duration: float
     error: BaseException
@@ -44,7 +67,16 @@ class TaskErrorEvent(_TaskEvent):
 
 @dataclass(slots=True, unsafe_hash=True)
 class TaskRetryEvent(_TaskEvent):
-    """Attempt number `attempt` failed, and the next may start in `delay` seconds."""
+    """What `on_retry` gets when an attempt has failed, and another is to follow.
+
+    Attributes:
+        id: The task's id.
+        key: The task's key, or `None`.
+        attempt: The number of the attempt that failed.
+        duration: The seconds that it took.
+        error: Its error.
+        delay: The seconds until the next attempt may start.
+    """
 
     duration: float
     error: BaseException
@@ -53,7 +85,16 @@ class TaskRetryEvent(_TaskEvent):
 
 @dataclass(slots=True, unsafe_hash=True)
 class TaskCancelEvent(_TaskEvent):
-    """A task was cancelled. `duration` is 0 unless an attempt was running."""
+    """What `on_cancel` gets when a task has been cancelled.
+
+    Attributes:
+        id: The task's id.
+        key: The task's key, or `None`.
+        attempt: The last attempt that started, or 0 if none did.
+        duration: The seconds that the attempt had run, or 0 if none was running.
+        reason: What was given to the cancel.
+        waited: The seconds that it waited, from its submission or the end of its backoff.
+    """
 
     duration: float
     reason: Any
@@ -62,7 +103,13 @@ class TaskCancelEvent(_TaskEvent):
 
 @dataclass(frozen=True, slots=True)
 class BreakerEvent:
-    """A breaker has changed its state."""
+    """What `on_breaker` gets when a `Breaker` has changed its state.
+
+    Attributes:
+        state: The new state: `"open"`, `"given_up"` or `"closed"`.
+        key: The key whose breaker it is, or `None` for the pool's.
+        error: The last error that it counted, or `None`.
+    """
 
     state: BreakerState
     key: TaskKey
@@ -71,7 +118,34 @@ class BreakerEvent:
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """Plain functions that watch a pool. One that raises is logged and changes nothing."""
+    """Functions that a pool calls as its tasks start and end, for logs and metrics.
+
+    Pass it as `Pool(hooks=...)`. Each hook is a plain function of one event, and is `None` by
+    default. Each task ends with exactly one of `on_success`, `on_error` and `on_cancel`. A hook may
+    call the pool. One that raises is logged to the `cuepool` logger, and changes nothing.
+
+    Args:
+        on_start: Gets a `TaskStartEvent` for every attempt. By default `None`.
+        on_success: Gets a `TaskSuccessEvent`. By default `None`.
+        on_error: Gets a `TaskErrorEvent` when a task has failed for good. By default `None`.
+        on_retry: Gets a `TaskRetryEvent` for each failed attempt that will be retried. By default
+            `None`.
+        on_cancel: Gets a `TaskCancelEvent`. By default `None`.
+        on_breaker: Gets a `BreakerEvent` at each change of a breaker's state. By default `None`.
+
+    Raises:
+        PoolValidationError: If a hook is async, or cannot take one argument.
+
+    Example:
+        ```python
+        from cuepool import Hooks, Pool
+
+        errors = []
+        pool = Pool(4, hooks=Hooks(on_error=lambda event: errors.append(event.error)))
+        await pool.map_settled(int, ["1", "two"])
+        assert [type(error) for error in errors] == [ValueError]
+        ```
+    """
 
     on_start: Callable[[TaskStartEvent], object] | None = None
     on_success: Callable[[TaskSuccessEvent], object] | None = None

@@ -106,3 +106,4 @@ class Cancelled(_Record, Generic[T]):
 
 
 Settled: TypeAlias = Fulfilled[T, R] | Rejected[T] | Cancelled[T]
+"""Any record of an item: `Settled[Item, Result]`. Tell the three kinds apart with `match`."""

@@ -11,9 +11,37 @@ DEFAULT_MAX_HOLD = 900.0
 
 
 class Overloaded(Exception):
-    """Raise this to hold back the task's key for `retry_after` seconds.
+    """Raise this from a task when the service asks you to slow down.
 
-    The whole pool is held if the task has no key, or with `scope="pool"`.
+    The pool then holds back new starts, and running tasks go on. The task is retried only if its
+    retry policy says so, after the later of its backoff and the hold. To turn a client's own errors
+    into this one, give the pool `overload=`.
+
+    Args:
+        retry_after: The seconds to hold back. One above the pool's `max_hold` holds nothing, and
+            ends the task with its error. The default, `None`, holds for one second. That second
+            does not apply under `Adaptive`, which slows down by itself, or to stray refusals, up to
+            about one call in five. A stray's task waits about one call's length for each attempt
+            that it has made, and a second before its last.
+        scope: The default, `"key"`, holds back the task's key, or the whole pool if it has no key.
+            `"pool"` always holds back the whole pool.
+
+    Raises:
+        PoolValidationError: If an argument has a bad value.
+
+    Example:
+        ```python
+        from cuepool import Overloaded, Pool
+
+
+        async def send(message, ctx):
+            if ctx.attempt == 1:
+                raise Overloaded(retry_after=0.05)
+            return "sent"
+
+
+        assert await Pool(4, retry=3).run(send, "hello") == "sent"
+        ```
     """
 
     def __init__(

@@ -13,9 +13,34 @@ from .checks import Duration
 
 @dataclass(frozen=True, slots=True, init=False)
 class Rate:
-    """At most `limit` starts in any `per` seconds, or that much of `unit` if tasks have costs.
+    """A rate limit: no span of `per` seconds holds more than `limit` starts, retries included.
 
-    Starts are spread evenly, unless `burst` lets that many go together.
+    Pass it as a pool's `rate=` or `per_key_rate=`. Set it a little under the server's limit, since
+    the network can bring two requests closer together.
+
+    Starts follow an even schedule, so `Rate(1000, per=3600)` is one start every 3.6 seconds. Late
+    starts catch up by 20 ms at most, and a pause or an idle spell saves up nothing. A task that is
+    cancelled before it starts spends nothing. Tasks take their turns in order, so small costs do
+    not starve a large one.
+
+    Args:
+        limit: The most starts, which is a whole number, or with `unit` the most of that unit.
+        per: The length of the window, by default 1 second.
+        burst: How many may go together, at most `limit`. By default they are spread evenly.
+        unit: A name such as `"tokens"`. Each attempt then spends what its `cost=` has under that
+            name, which `TaskContext.set_cost` can correct. By default the rate counts starts.
+
+    Raises:
+        PoolValidationError: If an argument has a bad value.
+
+    Example:
+        ```python
+        from cuepool import Pool, Rate
+
+        pool = Pool(8, rate=[Rate(500, per=60), Rate(90_000, per=60, unit="tokens")])
+        answers = await pool.map(str.upper, ["a", "b"], cost=lambda prompt: {"tokens": 100})
+        assert answers == ["A", "B"]
+        ```
     """
 
     limit: float
@@ -66,7 +91,36 @@ def _whole_rate(limit: float, per: float) -> str:
 
 @dataclass(frozen=True, slots=True, init=False)
 class Adaptive:
-    """A concurrency that the pool finds, for itself or for each key, between `min` and `max`."""
+    """A concurrency that the pool finds by itself, for a service whose limit you do not know.
+
+    It follows the limit up and down, from refusals, latency and timeouts, and `stats().concurrency`
+    shows where it is. Give the pool retries and `overload=`, or use `Pool.for_http`, since a limit
+    is found by having a few calls refused. Rates and `Retry-After` still apply. If nested tasks
+    hold every slot, it adds slots up to `max`.
+
+    As `per_key_concurrency`, it makes the same search for each key. A key's tasks then overlap, and
+    its refusals slow no other key. The limits of about a thousand idle keys are remembered.
+
+    If every call is refused, the pool probes as a `Breaker` does. Probes then cost no attempts
+    until a minute after the untried work has run out. To wait out a longer outage, add a `Breaker`.
+
+    Args:
+        max: The most tasks at once.
+        min: The least that it goes down to, by default 1. The search takes 3 or 4 round trips, so
+            give a short job a higher one.
+
+    Raises:
+        PoolValidationError: If an argument is not a positive count, or `min` is above `max`.
+
+    Example:
+        ```python
+        from cuepool import Adaptive, Pool
+
+        pool = Pool.for_http(Adaptive(500))
+        assert await pool.map(abs, [-1, -2]) == [1, 2]
+        assert pool.stats().concurrency < 500
+        ```
+    """
 
     max: int
     min: int
@@ -79,7 +133,12 @@ class Adaptive:
 
 
 Rates: TypeAlias = Rate | Sequence[Rate] | None
+"""What `rate=` takes: a `Rate`, several that all apply, or `None`."""
 KeyRates: TypeAlias = Rates | Callable[[Any], Rates]
+"""What `per_key_rate=` takes: `Rates`, or a plain function of the key that returns them.
+
+An error from the function fails that key's task. A task with no key has no per-key rate.
+"""
 
 
 def check_rates(option: str, value: object) -> tuple[Rate, ...]:

@@ -20,7 +20,18 @@ _OPTIONS = ("attempts", "backoff", "min_delay", "max_delay", "jitter", "retry_if
 
 @dataclass(frozen=True, slots=True)
 class RetryContext:
-    """What `retry_if` and a `backoff` function know about a failed attempt."""
+    """What `retry_if` and a `backoff` function know about a failed attempt.
+
+    Attributes:
+        attempt: The attempt that failed, from 1. Those that were free, as a `Breaker`'s probes are,
+            do not count, so it can be lower than `ctx.attempt`.
+        attempts: The most attempts that the policy allows.
+        key: The task's key, or `None`.
+        delay: The seconds that the built-in schedule would wait.
+        error: The attempt's error.
+        item: The item, or `None` outside collections and streams.
+        context: The task's `TaskContext`, or the record's `RecordContext`.
+    """
 
     attempt: int
     attempts: int
@@ -36,18 +47,61 @@ class _PredicateWithKeyword(Protocol):
 
 
 RetryBackoff: TypeAlias = Callable[[RetryContext], Duration | Awaitable[Duration]]
+"""A function for `Retry(backoff=...)`: it gets a `RetryContext`, and returns the delay."""
 RetryPredicate: TypeAlias = (
     Callable[[Any], object] | Callable[[Any, RetryContext], object] | _PredicateWithKeyword
 )
+"""A function for `Retry(retry_if=...)`, of the error, or of the error and a `RetryContext`."""
 _ErrorTypes: TypeAlias = type[BaseException] | tuple[type[BaseException], ...]
 ErrorTest: TypeAlias = _ErrorTypes | RetryPredicate
 Predicate: TypeAlias = Callable[[Exception, RetryContext], object]
 
 
 class Retry:
-    """When to try again, and how long to wait first.
+    """Says which errors to retry, how often, and how long to wait first.
 
-    Give either `attempts`, which counts the first try, or `retries`, which does not.
+    Pass it as `retry=` to a pool or to one call; `retry=3` is short for `Retry(retries=3)`. A task
+    that waits for its retry holds no slot. Cancellation, `FatalError`, `PoolDeadlineError` and
+    `PoolValidationError` are never retried.
+
+    The functions for `backoff` and `retry_if` may be async, and the task is in backoff while they
+    are awaited. Neither runs after the last attempt. One that raises, or returns an invalid delay,
+    ends the task with that error, chained to the original.
+
+    Args:
+        attempts: The most attempts, counting the first. By default `None`: give this or `retries`.
+        retries: The most attempts after the first. By default `None`.
+        backoff: The default, `"fixed"`, waits `min_delay`. `"exponential"` waits
+            `min_delay * 2 ** (attempt - 1)`. A function gets a `RetryContext`, and returns the
+            delay.
+        min_delay: The shortest delay, a function's too. By default 0, or 0.1 seconds with
+            exponential backoff.
+        max_delay: The longest delay, a function's too. By default there is no limit.
+        jitter: A width `j` from 0 to 1, where `True` is 1. The delay `d` is drawn evenly from the
+            part of `d * (1 - j)` to `d * (1 + j)` that lies within the bounds. By default `False`.
+        retry_if: The errors to retry: an exception class, a tuple of them, or a function of
+            `(error)` or `(error, ctx)`, where `ctx` is a `RetryContext`. By default, all.
+
+    Raises:
+        PoolValidationError: If an argument has a bad value, or not exactly one of `attempts` and
+            `retries` is given.
+
+    Example:
+        ```python
+        from cuepool import Pool, Retry
+
+        errors = [ConnectionError(), ConnectionError()]
+
+
+        async def fetch():
+            if errors:
+                raise errors.pop()
+            return "ok"
+
+
+        retry = Retry(attempts=5, backoff="exponential", jitter=True, retry_if=ConnectionError)
+        assert await Pool(4, retry=retry).run(fetch) == "ok"
+        ```
     """
 
     __slots__ = ("_ask", "attempts", "backoff", "jitter", "max_delay", "min_delay", "retry_if")
@@ -77,6 +131,7 @@ class Retry:
 
     @property
     def retries(self) -> int:
+        """The most attempts after the first."""
         return self.attempts - 1
 
     @property

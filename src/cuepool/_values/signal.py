@@ -11,7 +11,22 @@ from .errors import PoolCancelledError
 
 
 class AbortSignal:
-    """Tells the work that it was given to to stop. It can be aborted once, from anywhere."""
+    """Stops the calls that it was given to as `signal=`. It is aborted once, from anywhere.
+
+    After that nothing more of those calls starts, and their running tasks are interrupted in the
+    loop's next turn. A call whose signal is already aborted reads no iterator. Each attempt also
+    has one of its own, `ctx.signal`, which code on a thread can poll.
+
+    Example:
+        ```python
+        from cuepool import AbortSignal, Pool
+
+        stop = AbortSignal()
+        stop.abort("shutting down")
+        records = await Pool(4).map_settled(len, ["cue", "pool"], signal=stop)
+        assert [record.status for record in records] == ["cancelled", "cancelled"]
+        ```
+    """
 
     # There is no lock, because a signal handler can interrupt the thread that holds it. Each
     # step below is one atomic operation on a list or a dict.
@@ -22,17 +37,24 @@ class AbortSignal:
         self._listeners: dict[Callable[[Any], object], bool] = {}
 
     def abort(self, reason: object = None) -> None:
-        """Abort the signal. Safe from any thread or signal handler; the first reason wins."""
+        """Abort the signal. This is safe from any thread, and from a signal handler.
+
+        Args:
+            reason: Becomes the `reason` of each `PoolCancelledError`. The first one that is given
+                wins. By default `None`.
+        """
         if not self._reasons:
             self._reasons.append(reason)
         self._tell_listeners()
 
     @property
     def aborted(self) -> bool:
+        """Whether `abort` has been called."""
         return bool(self._reasons)
 
     @property
     def reason(self) -> Any:
+        """What was given to the first `abort`, or `None`."""
         return self._reasons[0] if self._reasons else None
 
     def raise_if_aborted(self) -> None:

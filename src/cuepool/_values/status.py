@@ -20,6 +20,17 @@ WaitReason: TypeAlias = Literal[
 
 
 class TaskStatus(StrEnum):
+    """Where a task stands, as `TaskHandle.status` gives it. Each member equals its lower-case name.
+
+    Attributes:
+        QUEUED: It has not started.
+        RUNNING: An attempt is running.
+        RETRYING: An attempt has failed, and the task waits for its next.
+        SUCCEEDED: It returned a result.
+        FAILED: It failed for good.
+        CANCELLED: It was cancelled.
+    """
+
     QUEUED = "queued"
     RUNNING = "running"
     RETRYING = "retrying"

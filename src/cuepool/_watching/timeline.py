@@ -19,11 +19,32 @@ from .trace import write_trace
 
 
 class Timeline(Watcher):
-    """Records the attempts of every pool that has it in `hooks=`, in bounded memory.
+    """Records a run, and says what held it back and which option to change.
 
-    `path` is where `save()` writes by default. It is checked now, so that a wrong suffix or a
-    missing matplotlib does not come to light after a long run. The latest `max_attempts` are kept
-    one by one; the summary covers them all.
+    Pass it as `Pool(hooks=...)`. It shows no argument, item, result or error message. `summary` and
+    `save` work in mid-run and from any thread, and block their caller. Pools can share a timeline;
+    the eighth and later share one section of it.
+
+    Args:
+        path: Where `save()` writes. It is checked now, so that a wrong suffix or a missing
+            matplotlib does not come to light after a long run. By default there is none.
+        max_attempts: How many of the latest attempts are kept one by one. The default, 100,000,
+            takes about 32 MB. The summary and the picture cover the whole run.
+
+    Raises:
+        PoolValidationError: If `path` has an unknown suffix, or needs the `plot` extra.
+
+    Example:
+        ```python
+        import asyncio
+
+        from cuepool import Pool, Timeline
+
+        timeline = Timeline("run.json")
+        await Pool(2, hooks=timeline).map(asyncio.sleep, [0.01] * 10)
+        print(timeline.summary())
+        timeline.save()
+        ```
     """
 
     def __init__(
@@ -33,11 +54,29 @@ class Timeline(Watcher):
         self._path = None if path is None else _check_path(path)[0].absolute()
 
     def summary(self) -> str:
-        """Percentiles, slot use, the busiest keys, what held the run back and what to change."""
+        """Return a text with percentiles, slot use, the busiest keys, and what held the run back.
+
+        The shares of the causes are estimates from a sample of the waiting tasks. Percentiles are
+        within 2%, and beyond 2,000 keys the totals of the busiest may be low.
+        """
         return summarise(self._recording.snapshot())
 
     def save(self, path: str | os.PathLike[str] | None = None) -> None:
-        """Write Trace Event JSON (.json), which Perfetto opens, or a picture (.png or .svg)."""
+        """Write the timeline to a file, in the format of its suffix.
+
+        A `.png` or `.svg` has a bar for each attempt, or attempts per second beyond 5,000 attempts
+        or 200 slots. It needs the `plot` extra.
+
+        A `.json` is Trace Event JSON, which Perfetto opens, with a process for each pool and a
+        thread for each slot. Each slice has its id, key, attempt, wait, outcome and error type. An
+        attempt is `retried` if another followed, and otherwise has its task's outcome.
+
+        Args:
+            path: The file. By default, the one that the timeline was given.
+
+        Raises:
+            PoolValidationError: If there is no path, or it has an unknown suffix.
+        """
         checked, write = _check_path(self._path if path is None else path)
         write(self._recording.snapshot(), checked)
 

@@ -52,8 +52,20 @@ class _ThreadBound(Generic[T]):
 def thread_bound(items: Iterable[T]) -> Iterable[T]:
     """Mark an input that only the calling thread may read.
 
-    A blocking `each` or stream may otherwise read an input that has no length on a thread of its
-    own. On the calling thread, no result arrives while a read blocks.
+    So that results arrive while the input waits, a blocking `each`, `merge`, and a stream with
+    `map_async` or `batch(max_wait=...)` read an input that has no length on a thread of its own,
+    with the caller's context variables. Use this function if the input must not move, or if it
+    shares something with your loop's body that is not thread-safe.
+
+    An input stays on the calling thread by itself if it, or the code of yours that it runs, refers
+    to a DB-API connection or cursor, to Django, SQLAlchemy, peewee, Playwright, greenlet or Tk, or
+    to a `threading.local`, an `RLock` that the caller holds, `get_ident` or `current_thread`. The
+    search covers the 2,000 nearest objects, and misses computed names and other libraries' globals.
+
+    Python cannot stop a read. So no result or error reaches the calling thread while it is inside
+    one, and the pool's `map` and `map_settled` always read there. A call that ends early does not
+    wait for an input's own thread: the item that it reads later is dropped and logged, and closing
+    the file that it reads waits for it. `take_until` waits for the read, and loses nothing.
 
     Args:
         items: Any iterable. One with a length is always read there, and is returned as it is.

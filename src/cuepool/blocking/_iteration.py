@@ -173,4 +173,8 @@ class Iteration(Generic[T_co]):
 
 
 class Each(Iteration[T_co]):
-    """What `Pool.each` returns: use it in `for`, and in `with` to leave it cleanly."""
+    """The records of a blocking pool's `each`. Read them with `for`, once.
+
+    While the loop's body runs, tasks go on. A `break`, `close` or the end of a `with` block cancels
+    them, and waits up to `grace`.
+    """

@@ -21,6 +21,7 @@ from .._fronts.options import (
     check_terms,
     refuse_unknown,
 )
+from .._fronts.signatures import documented_as, shows_options
 from .._jobs.job import Terms
 from .._values.callables import task_wants_context
 from .._values.checks import Duration, TaskKey
@@ -38,8 +39,37 @@ if TYPE_CHECKING:
     from .._values.stats import PoolStats
 
 
+@documented_as(pool.Pool)
+@shows_options(executor="thread")
 class Pool(pool.PoolFront):
-    """`cuepool.Pool` without `await`, for use from any thread. Plain functions run on threads."""
+    """`cuepool.Pool` for code without `async`. Any thread can use it, even one in a notebook.
+
+    Plain functions run on threads, unless you give another `executor`. Leaving `with pool:` waits
+    for the tasks, and after an exception cancels them first.
+
+    Blocking pools share one event loop on a background thread. Async functions, hooks and the
+    functions that options take run there, so they must be quick. They may call `add` or `cancel`,
+    but a call that waits raises `PoolDeadlockError` there. After gevent's `patch_all()` there are
+    no real threads, and the first call raises `PoolError`.
+
+    Ctrl-C during a call or a `with` block cancels all the pool's tasks. Running calls get `grace`
+    to end, and `KeyboardInterrupt` is raised whether they have or not. The pool stays usable.
+
+    When the program ends, added tasks finish, with their retries and the tasks that they add, even
+    if they are paused. To drop them, call `cancel` first. Open streams and the calls of daemon
+    threads are then cancelled, and the program waits for calls that still run on a thread. Ctrl-C
+    during these waits cancels everything. Python 3.12.0 to 3.12.2 start no thread once the script
+    has ended, so use `with` or `drain` there. From Python 3.13, in a child of `multiprocessing` it
+    takes a second Ctrl-C to stop tasks outside a call or a `with` block.
+
+    Example:
+        ```python
+        from cuepool import blocking
+
+        with blocking.Pool(8, retry=2, timeout=30) as pool:
+            assert pool.map(len, ["cue", "pool"]) == [3, 4]
+        ```
+    """
 
     def __init__(self, concurrency: int | Adaptive, **options: Unpack[PoolOptions]) -> None:
         options.setdefault("executor", "thread")
@@ -51,11 +81,9 @@ class Pool(pool.PoolFront):
 
     @classmethod
     def for_http(cls, concurrency: int | Adaptive, **options: Unpack[HttpOptions]) -> Self:
-        """A pool that obeys throttling, retries what may pass, and rides out an outage."""
         return pool.make_for_http(cls, concurrency, options)
 
     def add(self, fn: Any, *args: Any, **options: Unpack[TaskOptions]) -> Any:
-        """Submit `fn(*args)` and return its handle."""
         _exit.note_adder()
         add = partial(self._pool.add, fn, *args, **options)
         submitted: Reply[Any] = Reply()
@@ -75,11 +103,39 @@ class Pool(pool.PoolFront):
         return TaskHandle(self._driver, submitted)
 
     def run(self, fn: Any, *args: Any, **options: Unpack[TaskOptions]) -> Any:
-        """Run `fn(*args)` and return its result."""
         return Mailbox(self._driver).run(partial(self._pool.run, fn, *args, **options))
 
     def wrap(self, fn: Any = None, /, **options: Unpack[WrapOptions]) -> Any:
-        """A decorator that puts a function under the pool's limits, on its caller's own thread."""
+        """Decorate a function, so that each call obeys the pool's limits, retries and timeout.
+
+        It works as `cuepool.Pool.wrap` does, with a thread in place of a task, and takes the
+        options of `Pool.run`. An `async def` is refused.
+
+        - Every attempt runs on the caller's thread, unless you give `wrap` its own `executor`. So
+          do `key`, `cost` and `priority`.
+        - Nothing can interrupt that thread, so a timeout, a deadline or a cancel only aborts
+          `ctx.signal`. The error or the retry follows once the code has ended.
+        - A wrapped call borrows the slot of a task, wrapped call, block or open generator on its
+          own thread and in its own context. A thread that it starts borrows nothing.
+        - A wrapped generator is retried and timed as an async one is. It holds its slot until it is
+          exhausted, closed or dropped. If a pool's task fails with one half read, the generator is
+          closed on that task's thread.
+
+        Example:
+            ```python
+            from cuepool import blocking
+
+            pool = blocking.Pool(25, retry=2)
+
+
+            @pool.wrap
+            def price(item):
+                return f"{item} costs 5"
+
+
+            assert price("tea") == "tea costs 5"
+            ```
+        """
         from ._wrapping import wrap
 
         refuse_unknown("wrap", options, WrapOptions)
@@ -88,7 +144,6 @@ class Pool(pool.PoolFront):
         return decorate if fn is None else decorate(fn)
 
     def slot(self, **options: Unpack[SlotOptions]) -> AbstractContextManager[TaskContext, None]:
-        """Hold a slot for the length of a `with` block, which is never interrupted."""
         from .._fronts import callers
         from ._wrapping import Slot
 
@@ -102,11 +157,9 @@ class Pool(pool.PoolFront):
         return Mailbox(self._driver).call(check) if "deadline" in options else check()
 
     def map(self, fn: Any, items: Any, **options: Unpack[MapOptions[Any]]) -> Any:
-        """Return `fn(item)` for every item, in input order. The first failure cancels the rest."""
         return self._collect(self._pool.map, fn, items, options)
 
     def map_settled(self, fn: Any, items: Any, **options: Unpack[MapOptions[Any]]) -> Any:
-        """Return a record of how every item ended, in input order."""
         return self._collect(self._pool.map_settled, fn, items, options)
 
     def _collect(self, method: Any, fn: Any, items: Any, options: MapOptions[Any]) -> Any:
@@ -116,53 +169,39 @@ class Pool(pool.PoolFront):
     def each(
         self, fn: Any, items: Any, *, settled: bool = False, **options: Unpack[MapOptions[Any]]
     ) -> Each[Any]:
-        """Yield a record for every item as it ends. A slow consumer slows the reading."""
         each = partial(
             self._pool.each, fn, read_off_loop("items", items), settled=settled, **options
         )
         return Each(Mailbox(self._driver).call(each), self._driver, has_results_due=True)
 
     def drain(self, *, signal: AbortSignal | None = None) -> None:
-        """Wait until nothing is queued, running or retrying, and no `map` has input left."""
         Mailbox(self._driver).run(partial(self._pool.drain, signal=signal))
 
     def wait_for_size_below(self, limit: int, *, signal: AbortSignal | None = None) -> None:
-        """Wait until fewer than `limit` tasks are queued or retrying."""
         Mailbox(self._driver).run(partial(self._pool.wait_for_size_below, limit, signal=signal))
 
     def clear_queue(self, reason: object = None, *, key: TaskKey = None) -> int:
-        """Cancel the queued tasks, or one key's, and return how many. The others go on."""
         return Mailbox(self._driver).call(partial(self._pool.clear_queue, reason, key=key))
 
     def cancel(self, reason: object = None, *, key: TaskKey = None) -> None:
-        """Cancel one key's tasks, or else every task, collection and stream."""
         Mailbox(self._driver).call(partial(self._pool.cancel, reason, key=key))
 
     def pause(self, *, key: TaskKey = None) -> None:
-        """Start nothing, or nothing of one key, until `resume`. Running tasks go on."""
         Mailbox(self._driver).call(partial(self._pool.pause, key=key))
 
     def resume(self, *, key: TaskKey = None) -> None:
-        """Undo the `pause` of one key, or else every `pause`."""
         Mailbox(self._driver).call(partial(self._pool.resume, key=key))
 
     def clear_holds(self, *, key: TaskKey = None) -> None:
-        """Lift overload holds and close breakers: one key's, or else all of them."""
         Mailbox(self._driver).call(partial(self._pool.clear_holds, key=key))
 
     def resize(self, **options: Unpack[ResizeOptions]) -> None:
-        """Change the limits that are given. Nothing is stopped; `rate=None` lifts the rate."""
         Mailbox(self._driver).call(partial(self._pool.resize, **options))
 
     def stats(self, keys: bool = True) -> PoolStats:
-        """The counts and the limits as they are now. `keys=False` takes constant time."""
         return Mailbox(self._driver).call(partial(self._pool.stats, keys))
 
     def close(self, timeout: Duration | None = None) -> Any:
-        """Refuse new work, let the rest finish, and cancel what is left after `timeout`.
-
-        Returns the handles of the added tasks that it cancelled.
-        """
         self._was_closed = True
         cancelled = Mailbox(self._driver).run(partial(self._pool.close, timeout))
         return [TaskHandle(self._driver, Reply.of(it)) for it in cancelled]

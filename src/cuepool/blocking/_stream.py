@@ -11,6 +11,7 @@ from .._feed.outlet import Outlet
 from .._feed.sources import Source
 from .._fronts.options import Items
 from .._fronts.pool import PoolFront
+from .._fronts.signatures import documented_as
 from .._streams import stream as streams
 from .._streams.batch import Batching
 from .._streams.map_async import open_map_async
@@ -92,8 +93,18 @@ def _acts_during_reads(operator: Any) -> bool:
     return operator.func is open_map_async
 
 
+@documented_as(streams.Stream)
 class Stream(Operators, Iteration[T_co]):
-    """A source and its operators. Nothing runs before `for`, `to_list` or `drain`."""
+    """`cuepool.Stream` for code without `async`. Read it with `for`, `to_list` or `drain`.
+
+    Plain functions in `map_async` run on threads, unless you give another `executor`, and `pool=`
+    takes a blocking pool. Plain functions in the other operators run on the calling thread, so a
+    `sqlite3` connection can take the results in `tap`. Each record through one of them costs a trip
+    between two threads, so `batch` very many small ones first.
+
+    While the body of your `for` loop runs, tasks go on and plain operators wait. A `break` cancels
+    the tasks, and waits up to `grace` for them.
+    """
 
     _inner: streams.Stream[T_co]
 
@@ -103,11 +114,9 @@ class Stream(Operators, Iteration[T_co]):
         return type(self)(inner, has_results_due=is_due)
 
     def to_list(self, *, progress: bool | str = False, total: int | None = None) -> list[T_co]:
-        """Run the stream and return its values."""
         return self._new_mailbox().run(partial(self._inner.to_list, progress=progress, total=total))
 
     def drain(self, *, progress: bool | str = False, total: int | None = None) -> None:
-        """Run the stream and discard its values."""
         self._new_mailbox().run(partial(self._inner.drain, progress=progress, total=total))
 
 
@@ -116,7 +125,23 @@ def _source(option: str, source: Any) -> Any:
 
 
 def stream(source: Items[T]) -> Stream[T]:
-    """Start a chain of operators on an iterable, which is read lazily."""
+    """Start a blocking `Stream`: a chain of stages over input that is large or never ends.
+
+    Args:
+        source: An iterable, an async iterable or another stream. It is read lazily, on the thread
+            that `thread_bound` describes.
+
+    Raises:
+        PoolValidationError: If `source` is not iterable.
+
+    Example:
+        ```python
+        from cuepool import blocking
+
+        lengths = blocking.stream(["cue", "pool"]).map_async(len, concurrency=8)
+        assert lengths.to_list() == [3, 4]
+        ```
+    """
     inner = streams.stream(_source("source", source))
     inner._is_plain = False  # its consumer on the loop is another task for each request
     is_due = isinstance(source, Stream) and source._has_results_due
@@ -124,6 +149,13 @@ def stream(source: Items[T]) -> Stream[T]:
 
 
 def merge(*sources: Items[T]) -> Stream[T]:
-    """A stream of the values of all the sources, as they arrive."""
+    """Start a blocking `Stream` of the values of several sources, as they arrive.
+
+    Args:
+        *sources: Iterables, async iterables or streams.
+
+    Raises:
+        PoolValidationError: If a source is not iterable.
+    """
     inner = streams.merge(*(_source("each source", source) for source in sources))
     return Stream(inner, has_results_due=True)
