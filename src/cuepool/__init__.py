@@ -1,4 +1,19 @@
-"""Run many jobs against something that cannot take them all at once."""
+"""Run many jobs against something that cannot take them all at once.
+
+Start with `Pool`, or with `stream` for a chain of stages. `cuepool.blocking` has both for code
+without `async`. These rules hold for every call:
+
+- A duration is seconds or a `timedelta`, and a count is an integer. A bad option raises
+  `PoolValidationError` at the call, before any input is read. A default of `...` inherits the
+  pool's setting.
+- A task is any callable but a generator function. If a task, `retry_if` or `backoff` returns an
+  awaitable, that is awaited. `key`, `cost`, `priority` and hooks must be plain functions.
+- A required parameter named `ctx`, which the call does not fill, gets a `TaskContext`, or in a
+  stream a `RecordContext`.
+- A task's exception gets a note with its id or index, and the attempt. `StopIteration` and
+  `StopAsyncIteration` become a chained `RuntimeError`. Notes and messages hold no arguments, items
+  or results.
+"""
 
 from importlib import import_module as _import_module
 

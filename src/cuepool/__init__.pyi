@@ -1010,7 +1010,7 @@ class Stream(_Stream[_Out]):
     | a record error reaches the end | are cancelled | raises it, with a note of where it arose |
     | a function raises `FatalError` | are cancelled, and waiting results dropped | raises it |
     | a stage's signal or pool cancels | likewise | raises `PoolCancelledError` |
-    | `clear_queue` on a stage's pool | are delivered if started | raises `PoolCancelledError` if any was lost |
+    | `clear_queue` on a stage's pool | are delivered if started | likewise, if any was lost |
 
     The source is read and closed as by `Pool.map`, even while it is stalled in an `await`. If only
     plain `map`, `filter`, `tap` and `with_context` follow it, the reader's own task does that.

@@ -59,6 +59,7 @@ DEFAULTS: Given = {
     "fair": False,
     "priority": 0,
     "progress": False,
+    "ordered": True,
 }
 
 
@@ -67,7 +68,56 @@ class _DaskClient(Protocol):
 
 
 ExecutorOption: TypeAlias = Literal["thread", "process"] | Executor | _DaskClient | None
-"""What `executor=` takes."""
+"""What `executor=` takes: where a pool's functions run. The pool still does the scheduling.
+
+**The loop** (`None`). Cancelling a coroutine ends its wait, and leaves what it waited for running.
+So a subprocess lives on after a timeout unless a `finally` kills it, and the thread behind
+`asyncio.to_thread` can overlap the retry.
+
+**Threads** (`"thread"`). An `async def` stays on the loop. A function sees its submitter's context
+variables. A call cannot be stopped, but it can poll `ctx.signal`, and keeps its slot and key until
+it returns. Its retry follows then.
+
+**Processes** (`"process"`). A timeout or a cancel kills the worker with its children. Workers are
+new interpreters that do not import your script, and each call gets the program's current folder,
+environment and `sys.path`. There is at most one for each core, which respects CPU affinity,
+container quotas and `LOKY_MAX_CPU_COUNT`. They divide the cores among their BLAS and OpenMP
+threads, unless you set `OMP_NUM_THREADS` or a library's own variable. On POSIX a worker has its own
+session, so it gets no Ctrl-C and cannot prompt on `/dev/tty`. Workers end with the program, and on
+POSIX so does what their tasks started. After `kill -9`, only a child with its own session lives on,
+and outside Linux a worker whose call holds the GIL.
+
+**Dask** (a `Client`). The cluster needs no cuepool, since a scheduler plugin hands its source to
+the workers. Futures in a call's arguments or function arrive as their values, and equal calls run
+separately. Dask reruns the calls of a lost worker, so a function may run twice within one attempt.
+
+**Your own `Executor`.** Keep the pool's concurrency near its number of workers. Calls in its queue
+already have their slots, so `pause` and priorities no longer apply to them. After a slow spell they
+can start together, though never more than a rate allows in its window. An overload holds them back
+only on threads, and only with `overload=`.
+
+**In another process**, the function, its arguments, its result and `ctx` travel by cloudpickle. If
+one cannot be pickled, or a worker dies or calls `sys.exit`, only that task fails, with `PoolError`.
+`set_cost` and changes to a record's fields take effect when the call is back. An error keeps its
+type, message, causes and attributes, and its last cause holds the remote traceback. An attribute
+that cannot be pickled is left behind, or within a tuple or a list becomes its `repr`. urllib's
+`HTTPError` brings its body if that is at most 1 MiB and arrives within a second.
+
+**A worker loads a function once**, and keeps what calls change in its closure and globals. A
+collection or a stream captures its function once, and `add` and `run` each time. A worker loads it
+anew if it has changed, or carries another list or object than before. Beyond those of open
+collections and streams, a worker keeps 32 functions, and 3 versions of each. Outside a `with`
+block, a collection or a stream, an idle thread ends after 2 seconds, and a process after about 5.
+
+**Timeouts, rates and `on_start` count from a call's real start.** If the pool has any of them, a
+call reports its start: from a `ProcessPoolExecutor` or loky by a UDP datagram on 127.0.0.1, and
+from Dask by an event on the topic `cuepool-<client id>`. On any other executor that pickles, a call
+counts as started once it is pickled.
+
+**After a fork**, the child's pool is empty and works. Tasks, streams and workers stay the parent's,
+and a blocking pool's handles, iterators and unfinished wrapped calls raise `PoolCancelledError` in
+the child. An executor or a Dask client does not survive a fork.
+"""
 RetryOption: TypeAlias = Retry | int | None
 """What `retry=` takes: a `Retry`, a number of further attempts, or `None` for one attempt."""
 Items: TypeAlias = Iterable[T] | AsyncIterable[T]

@@ -22,6 +22,9 @@ class Breaker:
     wait, and does not fail them. Each change of its state is logged, and goes to the hook
     `on_breaker`.
 
+    Give the pool's retries a delay. With none, the first tasks to fail can use up their attempts
+    before the breaker has seen an outage.
+
     **It opens** when `failures` tasks in a row have failed, or when all that can start have failed,
     if those are three or more and untried work waits behind them. In a collection or a stream, once
     a few tasks in a row have failed, retries give way to untried items until one succeeds. Other
@@ -72,7 +75,7 @@ class Breaker:
 
     Example:
         ```python
-        from cuepool import Breaker, Pool
+        from cuepool import Breaker, Pool, Retry
 
         calls = []
 
@@ -84,7 +87,8 @@ class Breaker:
             return row
 
 
-        pool = Pool(1, retry=1, breaker=Breaker(3, when=ConnectionError, give_up=60))
+        retry = Retry(attempts=2, min_delay=0.1)
+        pool = Pool(1, retry=retry, breaker=Breaker(3, when=ConnectionError, give_up=60))
         assert await pool.map(save, range(10)) == list(range(10))
         ```
     """

@@ -113,6 +113,7 @@ class RecordContext(_Attempt):
         replayed: Whether the last stage with a journal took the value from there. For a batch,
             whether it took all of them.
         attempt: The number of the current attempt, from 1.
+        key: The record's key in the latest `map_async`, or `None`.
     """
 
     __slots__ = ("_fields", "_signal", "attempt", "input", "key", "members", "replayed")
