@@ -9,8 +9,8 @@ from typing import Self
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-KEY = "a-dummy-key"
-REQUESTS, TOKENS = 100, 10_000  # in a second
+KEYS = KEY, SECOND_KEY = "a-dummy-key", "another-dummy-key"
+REQUESTS, TOKENS = 100, 10_000  # for each key, in a second
 
 
 def sample_prompts() -> list[str]:
@@ -30,10 +30,11 @@ class ModelApi:
 
     def __init__(self, outage_after: int = 0, outage: float = 0) -> None:
         self.seen: Counter[str] = Counter()  # the prompts that it has taken in
+        self.seen_by_key: Counter[str] = Counter()
         self.refused = self.turned_away = 0
         self._outage_after, self._outage = outage_after, outage
         self._back_at = -math.inf
-        self._last_second: deque[tuple[float, int]] = deque()
+        self._last_second: dict[str, deque[tuple[float, int]]] = {key: deque() for key in KEYS}
         app = web.Application()
         app.router.add_post("/v1/chat/completions", self._complete)
         self._server = TestServer(app, host="127.0.0.1")
@@ -49,15 +50,17 @@ class ModelApi:
     async def _complete(self, request: web.Request) -> web.Response:
         prompt, now = (await request.json())["messages"][0]["content"], time.monotonic()
         tokens = len(prompt) // 4 + 20 + len(prompt) % 50
-        if request.headers.get("Authorization") != f"Bearer {KEY}":
+        key = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if key not in KEYS:
             return refusal(401, "Incorrect API key")
         if now < self._back_at:
             self.turned_away += 1
             return refusal(503, "Service unavailable", **{"Retry-After": "1"})
-        if not self._admits(tokens, now):
+        if not self._admits(key, tokens, now):
             self.refused += 1
             return refusal(429, "Rate limit reached", **{"Retry-After": "1"})
         self.seen[prompt] += 1
+        self.seen_by_key[key] += 1
         if self.seen.total() == self._outage_after:
             self._back_at = now + self._outage
         if "FORBIDDEN" in prompt:
@@ -68,8 +71,8 @@ class ModelApi:
         choice = {"index": 0, "message": {"role": "assistant", "content": prompt.upper()}}
         return web.json_response({"choices": [choice], "usage": {"total_tokens": tokens}})
 
-    def _admits(self, tokens: int, now: float) -> bool:
-        recent = self._last_second
+    def _admits(self, key: str, tokens: int, now: float) -> bool:
+        recent = self._last_second[key]
         while recent and recent[0][0] < now - 1:
             recent.popleft()
         if len(recent) >= REQUESTS or sum(spent for _, spent in recent) + tokens > TOKENS:
