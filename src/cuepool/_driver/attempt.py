@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import warnings
 from collections.abc import Awaitable, Callable
 from functools import partial
 from math import inf
 from time import perf_counter
 from types import CoroutineType
-from typing import Any, Final, Protocol, cast
+from typing import Any, Final, cast
 
-from .._jobs.events import AttemptFailure, Events
+from .._jobs.events import AttemptFailure
 from .._jobs.job import (
     BACKOFF,
     CANCELLED,
@@ -22,8 +21,7 @@ from .._jobs.job import (
     Job,
     Verdict,
 )
-from .._values.callables import is_awaitable, name_of
-from .._values.context import CostCorrector
+from .._values.callables import is_awaitable
 from .._values.errors import (
     FatalError,
     PoolCancelledError,
@@ -34,10 +32,9 @@ from .._values.errors import (
     without_first_frame,
 )
 from .._values.signal import AbortSignal
-from .clock import Clock, Timeouts
 from .interruption import Interruption
-from .limits import Limits
 from .retrying import Policy, move_at_once, policy_for
+from .steps import Steps
 
 _CANCELLATIONS = (asyncio.CancelledError, PoolCancelledError)
 
@@ -45,32 +42,12 @@ _CANCELLATIONS = (asyncio.CancelledError, PoolCancelledError)
 _BLOCKING_CALL: Final = 0.01
 
 
-class Steps(Protocol):
-    """What an attempt needs of `driver.Driver`, where each of these is described."""
-
-    clock: Clock
-    events: Events
-    grace: float
-    timeouts: Timeouts[Attempt]
-    limits: Limits
-
-    def finish(self, job: Job, outcome: int, value: Any) -> None: ...
-    def note_failure(self, job: Job, error: BaseException) -> AttemptFailure: ...
-    def judge(self, job: Job, failure: AttemptFailure) -> None: ...
-    def note_blocking(self, job: Job, seconds: float) -> None: ...
-    def step_aside(self, job: Job) -> None: ...
-    def jobs_in_task(self, task: asyncio.Task[Any]) -> list[Job]: ...
-    def refuse_retry(self, job: Job, delay: float) -> Exception | None: ...
-    def back_off(self, job: Job, error: BaseException, delay: float) -> None: ...
-    def report_overdue(self, job: Job, error: BaseException) -> None: ...
-    def release_overdue(self, job: Job) -> None: ...
-    def cost_corrector(self, job: Job) -> CostCorrector | None: ...
-
-
 class Host:
     """Owns the asyncio task in which attempts run: a worker, or a wrapped function's caller."""
 
     __slots__ = ()
+
+    is_worker = True  # it goes on to other jobs, whose functions may be plain
 
     @property
     def task(self) -> asyncio.Task[Any]:
@@ -145,10 +122,11 @@ class Attempt:
 
     async def run(self) -> None:
         """Make one attempt at each job that the host gives."""
-        driver, events, next_job = self.driver, self.driver.events, self._host.next_job
+        driver, host = self.driver, self._host
+        events, next_job, is_worker = driver.events, host.next_job, host.is_worker
         http = driver.limits.http
-        is_plain = True  # the last function returned at once, so the next may block the loop
-        self._host.arrive()
+        is_plain = is_worker  # the last function returned at once, so the next may block the loop
+        host.arrive()
         try:
             while True:
                 if (job := next_job()) is None:
@@ -173,7 +151,7 @@ class Attempt:
                             value = await value
                         elif (seconds := perf_counter() - entered) > _BLOCKING_CALL:
                             driver.note_blocking(job, seconds)
-                        if http is not None:
+                        if http is not None and type(value) not in http.other_types:
                             self._error = http.error_of(value)
                     except BaseException as error:
                         if not self._host.is_current():
@@ -186,10 +164,9 @@ class Attempt:
                     else:
                         if self._needs_ending:
                             self._end(SUCCEEDED)
-                        if not (group.may_relay and group.relay(job, value)):
-                            driver.finish(job, SUCCEEDED, value)
-                        if self.interruption is not None:
-                            self._clear()  # the input has cancelled a job that was already done
+                        driver.finish(job, SUCCEEDED, value)
+                    if self.interruption is not None:
+                        self._clear()  # the input has cancelled a job that was already done
                 except BaseException as fault:
                     # Ctrl-C can land anywhere, and a user's error or key can raise at any touch.
                     # The job is settled all the same.
@@ -199,6 +176,8 @@ class Attempt:
                             continue
                     raise
                 value = None
+                if not is_worker:
+                    return
         finally:
             job = group = self.job = None  # type: ignore[assignment]  # errors keep this frame
             self._host.leave()
@@ -459,35 +438,3 @@ def _gives_way_to_timeout(error: BaseException | None) -> bool:
 
 def note_origin(job: Job, error: BaseException) -> None:
     add_note(error, f"cuepool: in {job.describe()}, attempt {job.attempt}")
-
-
-class BlockingCalls:
-    """Warns, once for each, of plain functions that keep blocking the event loop."""
-
-    # A pause of the collector can land in any call, but not in several close together.
-    _MOST_JOBS_APART = 10
-    _FEWEST_CALLS = 3
-    _FEWEST_SECONDS = 0.1
-
-    def __init__(self) -> None:
-        self._calls = self._latest = 0
-        self._seconds = 0.0
-        self._warned: set[str] = set()
-
-    def note(self, fn: Callable[..., Any], seconds: float, succeeded: int) -> None:
-        """Count a blocking call, which came after `succeeded` jobs."""
-        if succeeded - self._latest > self._MOST_JOBS_APART:
-            self._calls, self._seconds = 0, 0.0
-        self._latest = succeeded
-        self._calls += 1
-        self._seconds += seconds
-        name = name_of(fn)
-        is_habit = self._calls >= self._FEWEST_CALLS and self._seconds >= self._FEWEST_SECONDS
-        if is_habit and name not in self._warned:
-            self._warned.add(name)
-            warnings.warn(
-                f"{name} keeps blocking the event loop, so nothing else runs beside it: "
-                'pass executor="thread", or make it an async function',
-                RuntimeWarning,
-                stacklevel=1,
-            )

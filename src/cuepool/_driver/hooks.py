@@ -18,7 +18,8 @@ from .._values.hooks import (
     TaskSuccessEvent,
 )
 from .._values.stats import BreakerState
-from .driver import Driver, NamedHook, call_safely
+from .driver import Driver
+from .steps import NamedHook, call_safely
 
 _HOOKS_OF_EVENT = {
     "began": ["on_start"],

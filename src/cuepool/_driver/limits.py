@@ -157,7 +157,7 @@ class Limits:
             from .._scheduler.bounds import Bounds
 
             choose = None if self.fair is None else self.fair.to_shed
-            self.bounds = Bounds(scheduler, most, most_per_key, choose)
+            self.bounds = Bounds(scheduler, self.host.title, most, most_per_key, choose)
 
     def need_deadlines(self, timers: Callable[[], Timers]) -> None:
         if self.deadlines is not None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from .._jobs.job import Group, Job, Terms, Work
 from .._values.signal import call_from_anywhere
-from .driver import Driver, logger
+from .driver import Driver
+from .steps import logger
 
 
 class Submitter(Group):

@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Awaitable
 from functools import cached_property
 from itertools import islice
-from typing import Protocol
 
 from .._jobs.job import Job, Lane
 from .._scheduler.deadlock import CanEnd
@@ -21,16 +20,8 @@ def wake(future: asyncio.Future[None]) -> None:
         future.set_result(None)
 
 
-class Awaited(WatchedPool, Protocol):
-    """What these waits need of the driver."""
-
-    @property
-    def is_drained(self) -> bool: ...
-    def advance(self) -> None: ...
-
-
 class Waits:
-    def __init__(self, driver: Awaited) -> None:
+    def __init__(self, driver: WatchedPool) -> None:
         self._driver = driver
         self._scheduler = driver.scheduler
         self._loop = driver.workers.loop

@@ -51,12 +51,15 @@ class SharedSlots(Protocol):
 
 
 class WatchedPool(Protocol):
-    """What the watchdog needs of a driver."""
+    """What waits and their watchdog need of a `Driver`, which imports them."""
 
     scheduler: Scheduler
     workers: Workers
     shared_slots: SharedSlots | None
 
+    @property
+    def is_drained(self) -> bool: ...
+    def advance(self) -> None: ...
     def make_room(self, no_slot_left: bool) -> bool: ...
 
 

@@ -14,14 +14,15 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextvars import Context
 from math import inf
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any
 
 from .._jobs.job import RUNNING, Job, Lane, Runner
 from .._values.callables import is_async
-from .attempt import Attempt, Host, Steps
+from .attempt import Attempt, Host
 from .clock import TimeSlice
 from .holders import Holdings, enclosing_jobs, holders
 from .reuse import ReusableTask, baseline
+from .steps import Steps
 
 _MOST_STARTS_AT_ONCE = 500
 
@@ -29,19 +30,8 @@ _MOST_STARTS_AT_ONCE = 500
 _at_work: set[Workers] = set()
 
 
-class Employer(Steps, Protocol):
-    """What workers need of the driver."""
-
-    @property
-    def expects_jobs(self) -> bool: ...
-    def cancel(self, jobs: Iterable[Job], reason: object) -> None: ...
-    def fail_unstarted(self, job: Job, error: Exception) -> None: ...
-    def watch_for_shutdown(self) -> None: ...
-    def note_shutdown(self) -> None: ...
-
-
 class Workers:
-    def __init__(self, driver: Employer, ready: deque[Job]) -> None:
+    def __init__(self, driver: Steps, ready: deque[Job]) -> None:
         self.driver = driver
         self.loop = driver.clock.loop
         self.ready = ready

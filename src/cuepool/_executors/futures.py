@@ -9,10 +9,9 @@ from concurrent.futures import Future
 from functools import partial
 from math import inf
 from time import perf_counter
-from typing import Any, cast
+from typing import Any
 
 from .._driver.attempt import Attempt
-from .._driver.driver import Driver
 from .._values.errors import PoolCancelledError
 from .._values.signal import call_from_anywhere
 from .errors import as_failure
@@ -36,7 +35,7 @@ async def _wait(event: asyncio.Event, on_cancel: Callable[[], object] | None) ->
 
 def workers_stay(attempt: Attempt) -> Callable[[], bool]:
     """Says, on any thread, whether the pool is inside a `with` block, a collection or a stream."""
-    driver_ref, loop = weakref.ref(cast(Driver, attempt.driver)), attempt.driver.clock.loop
+    driver_ref, loop = weakref.ref(attempt.driver), attempt.driver.clock.loop
 
     def stay() -> bool:
         driver = driver_ref()
@@ -47,7 +46,7 @@ def workers_stay(attempt: Attempt) -> Callable[[], bool]:
 
 def seconds_held(attempt: Attempt) -> float:
     """A service may have asked for a rest while the job had its slot and waited for a worker."""
-    driver = cast(Driver, attempt.driver)
+    driver = attempt.driver
     return driver.seconds_held(attempt.job) if driver.scheduler.gates else 0.0
 
 
@@ -63,7 +62,7 @@ class QueuedCall:
         self._news = asyncio.Event()
         self._has_started = False
         self._began = self._ended = inf
-        driver = cast(Driver, attempt.driver)
+        driver = attempt.driver
         self.is_watched = driver.events.is_heard or driver.limits.overload is not None
         self.start_matters = self.is_watched or attempt.job.group.timeout is not None
         if not self.start_matters:

@@ -24,14 +24,13 @@ from concurrent.futures import Future
 from contextlib import suppress
 from math import inf
 from multiprocessing import resource_tracker
-from typing import Any, cast
+from typing import Any
 
 from loky import cpu_count  # type: ignore[import-untyped]
 from loky.backend import get_context  # type: ignore[import-untyped]
 from loky.backend.utils import kill_process_tree  # type: ignore[import-untyped]
 
 from .._driver.attempt import Attempt
-from .._driver.driver import Driver
 from .._values.errors import PoolError
 from .capture import Capture, capture
 from .exiting import at_exit
@@ -150,7 +149,7 @@ class _ProcessPool:
 
     def _threads_each(self, attempt: Attempt) -> int:
         """A worker's share of the cores. An adaptive limit counts as its `max`."""
-        driver = cast(Driver, attempt.driver)
+        driver = attempt.driver
         return max(self._core_count // driver.limits.most_running(None), 1)
 
     def _take_idle(self) -> _Worker | None:

@@ -19,9 +19,10 @@ from .._values.context import MapTaskContext, RecordContext
 from .._values.errors import PoolError
 from .._values.signal import AbortSignal
 from .call import Call
-from .feed import Feed, Recipe, Rules
+from .feed import Feed
 from .outlet import Outlet
 from .rows import Rows, RowSource
+from .rules import Recipe, Rules
 from .sinks import QueueSink, Sink
 from .sources import NOTHING, Gap, Source
 
@@ -39,7 +40,7 @@ class BatchFeed(Feed):
         terms: Terms,
         recipe: Recipe,
         source: Source,
-        rules: Rules,
+        rules: Rules[Feed],
         sink: Sink,
     ) -> None:
         assert recipe.batch is not None
@@ -123,7 +124,7 @@ def _admitted(rows: Rows) -> Rows:
 class _BatchWork:
     """The rules of a feed, except that a job is known by the place of its first item."""
 
-    def __init__(self, rules: Rules, source: RowSource) -> None:
+    def __init__(self, rules: Rules[Feed], source: RowSource) -> None:
         self._rules = rules
         self._in_feed = source.in_feed
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
-from .._driver.driver import Driver, logger
+from .._driver.driver import Driver
 from .._driver.limits import limit_of
+from .._driver.steps import logger
 from .._jobs.job import CANCELLED, NO_LABELS, SUCCEEDED, Job, Labels
 from .._journal.journal import Journal
 from .._journal.run import Entry, JournalRun
@@ -103,8 +104,8 @@ class Journaling:
         entry = self._entries.pop(job, None)
         if entry is None:
             return None
-        if job.tag is not None:
-            job.tag.replayed = False  # even if an earlier stage's value was
+        if job.record is not None:
+            job.record.replayed = False  # even if an earlier stage's value was
         if entry.key is None and _has_order(job):  # `cost=` failed, say, before `admit`
             with suppress(PoolError):  # the key's next item raises that
                 self._run.set_key(entry, job.key)

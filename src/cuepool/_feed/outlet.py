@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from .feed import CLOSED, Feed
+from .ending import CLOSED
+from .feed import Feed
 from .sinks import QueueSink
 from .sources import END, NOTHING, WAIT, Gap, Reader, Source
 
@@ -39,7 +40,7 @@ class Outlet(Source):
         held, feed = self._held, self.feed
         while held and held[0].outcome:
             job = held.popleft()
-            result, record, job.value = job.value, job.tag, None
+            result, record, job.value = job.value, job.record, None
             feed.free_place(job)
             if record is not None:
                 feed.call.record = record  # last, since reading on replaces it

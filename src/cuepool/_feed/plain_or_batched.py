@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from .feed import Feed, Recipe
+from .feed import Feed
 from .outlet import Outlet
+from .rules import Recipe
 from .sinks import ListSink, QueueSink
 
 

@@ -21,8 +21,9 @@ from .._values.errors import FatalError, without_first_frame
 from .._values.signal import AbortSignal
 from .batching import OpenBatch, OpenBatches
 from .call import Call
-from .feed import Feed, Recipe
+from .feed import Feed
 from .inputs import SyncSource
+from .rules import Recipe
 from .sources import END, WAIT, Gap, Source
 
 if TYPE_CHECKING:
@@ -179,7 +180,7 @@ class RowSource(Source):
         try:
             if journal is not None:
                 job = Job(self.feed, recipe.fn, (item,), False, self._no_context, index)
-                job.tag = record
+                job.record = record
                 stored = journal.look_up(job, record if recipe.wants_ctx else None)
                 if stored is not None:
                     self._replay(item, index, record, stored[0])

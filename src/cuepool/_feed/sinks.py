@@ -41,7 +41,6 @@ class ListSink:
 
     def put(self, job: Job) -> None:
         self.put_at(job.index, job.value)
-        job.value = None  # an error's frames may refer to the job
 
     def put_at(self, index: int, value: Any) -> None:
         values = self._values

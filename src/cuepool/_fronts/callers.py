@@ -30,7 +30,7 @@ _CALLERS_OWN = Context()  # such a job runs in its caller's context, and needs n
 
 
 class CallerTasks(Tasks):
-    """Each job's `tag` is its `Caller`."""
+    """Jobs that each have a `Caller`."""
 
     __slots__ = ()
 
@@ -42,13 +42,14 @@ class CallerTasks(Tasks):
         self.runs_in_caller = True
 
     def granted(self, job: Job) -> None:
-        job.tag.wake()
+        if job.caller is not None and job.caller.waiter is not None:
+            wake(job.caller.waiter)
 
     def settled(self, job: Job) -> None:
         if self.live:
             self._forget(job)
-        if job.tag is not None:
-            job.tag.wake()
+        if job.caller is not None and job.caller.waiter is not None:
+            wake(job.caller.waiter)
 
 
 class Blocks(CallerTasks):
@@ -73,9 +74,11 @@ class Caller(Host):
         "_job",
         "_lender",
         "_task",
-        "_waiter",
+        "waiter",
         "workers",
     )
+
+    is_worker = False
 
     def __init__(
         self, driver: Driver, task: asyncio.Task[Any], job: Job, lender: Job | None
@@ -84,33 +87,30 @@ class Caller(Host):
         self.workers = driver.workers  # the pool may have moved to another loop by the end
         self._job = job
         self._lender = lender
-        self._waiter: asyncio.Future[None] | None = None
+        self.waiter: asyncio.Future[None] | None = None
         self._cancelling = task.cancelling()
         self._cancellation: BaseException | None = None  # one that is not the pool's
         self._task = task
-        job.tag = self
+        job.caller = self
 
     @property
     def task(self) -> asyncio.Task[Any]:
         return self._task
 
-    def wake(self) -> None:
-        if self._waiter is not None:
-            wake(self._waiter)
-
     async def wait(self) -> None:
         """Until the job has a slot or an outcome. If the caller is cancelled, so is the job."""
         job, driver = self._job, self._driver
-        self._waiter = driver.loop.create_future()
-        self._leave_to_workers()
+        self.waiter = driver.loop.create_future()
+        if self.workers.ready:
+            self._leave_to_workers()
         try:
-            await driver.waits.wait(self._waiter, lambda prospects: prospects.can_finish(job))
+            await driver.waits.wait(self.waiter, lambda prospects: prospects.can_finish(job))
         except BaseException:
             if not driver.loop.is_closed():
                 driver.cancel([job], None)
             raise
         finally:
-            self._waiter = None
+            self.waiter = None
 
     def arrive(self) -> None:
         entry = id(self._task), self.workers.holdings
@@ -123,15 +123,17 @@ class Caller(Host):
         job = self._job
         if job.state != RUNNING or (job.group.may_turn_away and job.group.turns_away(job)):
             return None
-        self._leave_to_workers()
+        if self.workers.ready:
+            self._leave_to_workers()
         return job
 
     def leave(self) -> None:
-        self._leave_to_workers()
+        if self.workers.ready:
+            self._leave_to_workers()
 
     def _leave_to_workers(self) -> None:
         """This job's steps may have granted slots to others, which a caller does not run."""
-        if self.workers.ready and self.workers is self._driver.workers:
+        if self.workers is self._driver.workers:
             self.workers.expect_work()
 
     def is_cancelled(self, error: BaseException | None, own_cancels: int) -> bool:
@@ -174,7 +176,7 @@ class WrappedGroups:
         self._borrowers = make(terms, slots=0)
         self._unretried = make(terms._replace(retry=None), slots=0)
 
-    def borrow(self, job: Job, held: Sequence[Job], is_whole_task: bool) -> None:
+    def borrow(self, job: Job, held: Sequence[Job], is_whole_task: bool) -> Tasks:
         """Let a job use the slot of the last of `held`, and the key of any of them.
 
         If the lender does nothing else, as in `pool.map(wrapped, items)`, the two are one call.
@@ -192,7 +194,8 @@ class WrappedGroups:
         )
         if self._is_on_executor and lender.group.timeout != self.own.timeout:
             lender_retries = False  # it would not hear of a timeout until the call had returned
-        job.group = self._unretried if lender_retries else self._borrowers
+        job.group = group = self._unretried if lender_retries else self._borrowers
+        return group
 
 
 def is_awaited_by_attempt(depth: int) -> bool:
@@ -215,23 +218,24 @@ async def call_in_place(
     workers, task = driver.workers, _current_task(driver)
     held = workers.holdings.of(id(task)) if workers.by_task or id(task) in workers.callers else ()
     lender = held[-1] if held and held[-1].state == RUNNING else None
-    job = Job(groups.own, fn, args, wants_ctx, _CALLERS_OWN, 0)
+    group = groups.own
+    job = Job(group, fn, args, wants_ctx, _CALLERS_OWN, 0)
     job.key, job.labels = labels
     returns: Sequence[Callable[[], None]] = ()
     if lender is not None:
-        groups.borrow(job, held, is_whole_task(lender))
+        group = groups.borrow(job, held, is_whole_task(lender))
         returns = _note_loans(driver, job, held)
     caller = Caller(driver, task, job, lender)
     attempt = Attempt(driver, caller)
     workers.check_in(task, job)
     try:
-        cast(Tasks, job.group).submit(job)
+        group.submit(job)
         while not job.outcome:
             await (attempt.run() if job.state == RUNNING else caller.wait())
         return caller.result()
     finally:
         workers.check_out(task, job)
-        job.tag = None
+        job.caller = None
         for give_back in returns:
             give_back()
 
@@ -242,9 +246,9 @@ def _note_loans(driver: Driver, job: Job, held: Sequence[Job]) -> list[Callable[
     if job.labels.borrows_key:
         returns.append(driver.workers.note_key_borrower(driver.scheduler.lanes.get(job.key), job))
     for lender in held:
-        if type(lender.tag) is BlockHost:
-            lender.tag.loans += 1
-            returns.append(lender.tag.take_back)
+        if type(lender.caller) is BlockHost:
+            lender.caller.loans += 1
+            returns.append(lender.caller.take_back)
     return returns
 
 
@@ -323,7 +327,7 @@ class BlockHost(Caller):
 
     def _let_task_go(self, task: asyncio.Task[Any]) -> None:
         """Its error may refer to the block's generator, which then could never be collected."""
-        if task is self._task and self._job.tag is self:
+        if task is self._task and self._job.caller is self:
             ended = _EndedTask(loop=task.get_loop())
             ended.set_result(None)
             self._replace_task(cast("asyncio.Task[Any]", ended))
@@ -421,6 +425,6 @@ class Slot:
 
     def _give_back(self) -> None:
         self.host.check_out()
-        self.job.tag = self.job.value = self.job.fn = None  # type: ignore[assignment]
+        self.job.caller = self.job.value = self.job.fn = None  # type: ignore[assignment]
         del self.host  # which refers to a task
         self._is_in_use = False

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 from .._driver.driver import Driver
 from .._feed.call import Call
 from .._feed.consuming import Claim, Consumable
-from .._feed.feed import Feed, Recipe, Rules
+from .._feed.feed import Feed
 from .._feed.inputs import open_source
 from .._feed.plain_or_batched import feed_class, outlet_of, results_of
+from .._feed.rules import Recipe, Rules
 from .._feed.sinks import ListSink, QueueSink, Sink
 from .._feed.sources import Source
 from .._jobs.job import FAILED, Job, Terms
@@ -55,7 +56,7 @@ class Collection(NamedTuple):
         return feed
 
 
-class ItemRules(Rules):
+class ItemRules(Rules[Feed]):
     """The first failure ends the call, unless it is `settled`: then every item gets a record."""
 
     def __init__(self, collection: Collection, *, gives_records: bool) -> None:

@@ -9,7 +9,8 @@ from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
-from .._driver.driver import CLOSED, Driver
+from .._driver import control
+from .._driver.driver import Driver
 from .._driver.reuse import snapshot
 from .._jobs.job import Job, Terms
 from .._values import checks
@@ -216,7 +217,7 @@ class Pool:
             job.key, job.labels = check_labels(options)
         driver.bind()
         handle: TaskHandle[Any] = TaskHandle(job)
-        job.tag = handle
+        job.handle = handle
         tasks.submit(job)
         if job.outcome and isinstance(handle._failure and handle._failure.error, PoolFullError):
             handle._outcome()  # raises it
@@ -577,7 +578,7 @@ class Pool:
             key: Cancel only this key's queued tasks. By default, those of every key.
         """
         key, driver = checks.task_key(key), self._driver
-        return driver.clear_queue(reason, key) if driver.check_thread() else 0
+        return control.clear_queue(driver, reason, key) if driver.check_thread() else 0
 
     def cancel(self, reason: object = None, *, key: TaskKey = None) -> None:
         """Cancel every task, and stop every collection and stream. The pool stays usable.
@@ -601,9 +602,9 @@ class Pool:
         if not driver.check_thread():
             return
         if key is None:
-            driver.cancel_everything(reason)
+            control.cancel_everything(driver, reason)
         else:
-            driver.cancel_key(key, reason)
+            control.cancel_key(driver, key, reason)
 
     def pause(self, *, key: TaskKey = None) -> None:
         """Start no task or retry until `resume`. Running tasks go on.
@@ -691,12 +692,12 @@ class Pool:
     async def _close(self, timeout: float | None) -> list[TaskHandle[Any]]:
         driver = self._driver
         driver.bind()
-        driver.close()
+        control.close(driver)
         self.resume()
         cancelled: list[TaskHandle[Any]] = []
         if not await self._drain_within(timeout):
-            cancelled = [it.tag for it in driver.jobs() if isinstance(it.tag, TaskHandle)]
-            driver.cancel_everything(CLOSED)
+            cancelled = [it.handle for it in driver.jobs() if isinstance(it.handle, TaskHandle)]
+            control.cancel_everything(driver, control.CLOSED)
             await self._drain_within(driver.grace)
         await driver.end_workers()
         return [it for it in cancelled if it.cancelled() or not it.done()]

@@ -7,7 +7,8 @@ from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
-from .._driver.driver import Driver, closed_error
+from .._driver.control import closed_error
+from .._driver.driver import Driver
 from .._driver.reuse import snapshot
 from .._driver.submitter import Submitter, log_unseen_error
 from .._driver.waits import wake
@@ -59,7 +60,7 @@ class Tasks(Submitter):
     def submit(self, job: Job) -> None:
         driver, signal = self.driver, self.signal
         if driver.is_closed and self.slots:
-            raise closed_error()
+            raise closed_error(driver)
         if signal is not None:
             if signal.aborted:
                 self.driver.turn_down(job, CANCELLED, signal.reason)
@@ -74,11 +75,12 @@ class Tasks(Submitter):
     def settled(self, job: Job) -> None:
         if self.live:
             self._forget(job)
-        handle = job.tag
+        handle = job.handle
+        assert handle is not None
         if handle._waiters is not None or job.outcome == FAILED:
             handle._settle()
         # The handle may be kept for long, and must keep no more than the outcome.
-        job.fn = job.args = job.context = job.tag = None  # type: ignore[assignment]
+        job.fn = job.args = job.context = job.handle = None  # type: ignore[assignment]
 
     def _forget(self, job: Job) -> None:
         self.live.pop(job, None)
@@ -87,7 +89,7 @@ class Tasks(Submitter):
 
 
 class Runs(Tasks):
-    """Tasks that their callers own. Until the caller leaves, a job's `tag` is what it awaits."""
+    """Tasks that their callers own. Until the caller leaves, it awaits the job's `future`."""
 
     __slots__ = ("_leaving",)
 
@@ -100,7 +102,7 @@ class Runs(Tasks):
 
     def stop_request_for(self, job: Job) -> tuple[object] | None:
         # The future shows a cancel a turn before the caller hears of it.
-        has_left = not job.outcome if job.tag is None else job.tag.cancelled()
+        has_left = not job.outcome if job.future is None else job.future.cancelled()
         return self.stop_request or ((None,) if has_left else None)
 
     def turns_away(self, job: Job) -> bool:
@@ -112,8 +114,8 @@ class Runs(Tasks):
     def settled(self, job: Job) -> None:
         if self.live:
             self._forget(job)
-        if job.tag is not None and not job.tag.done():
-            job.tag.set_result(None)
+        if job.future is not None and not job.future.done():
+            job.future.set_result(None)
         elif job.outcome == FAILED:
             log_unseen_error(job)
         if job in self._leaving:
@@ -126,20 +128,20 @@ class Runs(Tasks):
         driver.bind()
         job = Job(self, fn, args, wants_ctx, snapshot(), 0)
         job.key, job.labels = labels
-        job.tag = driver.loop.create_future()
+        job.future = driver.loop.create_future()
         self.submit(job)
         try:
             if not job.outcome:
                 driver.workers.expect_work()
                 if not driver.workers.may_deadlock():
-                    await job.tag
+                    await job.future
                 else:
-                    await driver.waits.wait(job.tag, lambda them: them.can_finish(job))
+                    await driver.waits.wait(job.future, lambda them: them.can_finish(job))
             if job.outcome == SUCCEEDED:
                 return job.value
             raise job.value if job.outcome == FAILED else PoolCancelledError(job.value)
         finally:
-            job.value = job.tag = None  # either may hold an error, which refers to this frame
+            job.value = job.future = None  # either may hold an error, which refers to this frame
             if not job.outcome:
                 await self._withdraw(job)
             elif driver.is_winding_down():

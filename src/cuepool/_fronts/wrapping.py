@@ -38,6 +38,7 @@ class Wrapped:
             if options.get(name) is not None
         }
         self._wants_ctx = asks_for(fn, "ctx", 0)
+        self.is_simple = not (self._wants_ctx or self._labellers or self._id is not None)
         self._ctx_at: int | None = None  # its place among the positional parameters
         if self._wants_ctx:
             parameters = inspect.signature(fn).parameters
@@ -117,8 +118,10 @@ def _in_place(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., A
         return is_awaited_by_attempt(2)  # above this are `call_in_place` and the wrapper
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        fn, wants_ctx = wrapped.bound(args, kwargs)
-        labels = wrapped.labels(args, kwargs)
+        fn, wants_ctx, labels = wrapped.fn, False, UNLABELLED
+        if kwargs or not wrapped.is_simple:
+            fn, wants_ctx = wrapped.bound(args, kwargs)
+            labels = wrapped.labels(args, kwargs)
         return await call_in_place(groups, fn, args, wants_ctx, labels, is_whole_task)
 
     return wrapper

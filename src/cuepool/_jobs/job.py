@@ -6,6 +6,7 @@ share a file.
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from concurrent.futures import Future
@@ -14,7 +15,7 @@ from math import inf
 from typing import Any, Final, Literal, NamedTuple, Protocol, TypeAlias
 
 from .._values.any_of import AnyOf
-from .._values.context import TaskContext
+from .._values.context import RecordContext, TaskContext
 from .._values.errors import PoolTimeoutError
 from .._values.retry import Retry
 from .._values.signal import AbortSignal
@@ -107,10 +108,13 @@ class Job:
         "attempt",
         "attempts_made",
         "began",
+        "caller",
         "context",
         "ended",
         "fn",
+        "future",
         "group",
+        "handle",
         "history",
         "index",
         "key",
@@ -119,11 +123,11 @@ class Job:
         "next",
         "outcome",
         "previous",
+        "record",
         "running",
         "serial",
         "since",
         "state",
-        "tag",
         "value",
         "wants_ctx",
     )
@@ -147,7 +151,11 @@ class Job:
         self.serial = next_serial()
         self.key: Hashable = None
         self.labels = NO_LABELS
-        self.tag: Any = None  # a task's handle or future, a record's context, or a `Caller`
+        # At most one of these is set, by the front that made the job.
+        self.handle: Handle | None = None  # for `add`
+        self.future: asyncio.Future[None] | None = None  # what `run` awaits
+        self.caller: Caller | None = None  # for `wrap` and `slot`
+        self.record: RecordContext | None = None  # in a stream
 
         # The scheduler's.
         self.state: int = NEW
@@ -220,6 +228,20 @@ class RunningAttempt(Protocol):
     def expire(self, make_error: Callable[[], PoolTimeoutError]) -> None: ...
 
 
+class Handle(Protocol):
+    """As much of `TaskHandle` as the layers below it need."""
+
+    _waiters: dict[Any, object] | None
+
+    def _settle(self) -> None: ...
+
+
+class Caller(Protocol):
+    """The task that runs a job's attempts itself: see `_fronts.callers.Caller`."""
+
+    waiter: asyncio.Future[None] | None  # while it waits for a slot
+
+
 class Runner(Protocol):
     """Runs functions somewhere other than the loop."""
 
@@ -276,7 +298,7 @@ class Group:
         "deadline",
         "is_limited",
         "live",
-        "may_relay",
+        "may_hand_over",
         "may_turn_away",
         "overdue",
         "queued",
@@ -305,7 +327,7 @@ class Group:
         self.overdue = 0  # jobs that run on after their timeout was reported
         self.stop_request: tuple[object] | None = None  # holds the reason
         self.is_limited = False  # ask `may_start` before granting a slot
-        self.may_relay = False  # offer each success to `relay`
+        self.may_hand_over = False  # offer each success to `hand_over`
         self.may_turn_away = False  # ask `turns_away` before a job's first step
 
     @property
@@ -342,10 +364,10 @@ class Group:
         """Cancel a job that has a slot, if it should not start after all."""
         raise NotImplementedError
 
-    def relay(self, job: Job, value: Any) -> bool:
-        """Keep the value of a job that succeeded, and let the record go on as the next job.
+    def hand_over(self, job: Job, value: Any) -> bool:
+        """Store the result, and reuse this `Job` and its slot for the next item.
 
-        Asked only if `may_relay`. False leaves the job to be finished in the usual way.
+        Asked only if `may_hand_over`. False leaves the job to be finished in the usual way.
         """
         raise NotImplementedError
 
@@ -357,7 +379,7 @@ class Group:
         """More jobs would only fail, as when the breaker has given up. This is in mid-step."""
 
     def proceed(self) -> None:
-        """The step is over: act on what was noted, or on a job having gone into backoff."""
+        """The step is over: act on what was noted. Only a group that `reads_input` is told."""
 
 
 class Lane:

@@ -13,12 +13,14 @@ class Bounds:
     def __init__(
         self,
         scheduler: Scheduler,
+        title: str,
         most: float,
         most_per_key: float,
         choose: Callable[[Job], Job] | None,
     ) -> None:
         """`choose(newcomer)` gives the task to shed, if that need not be the newcomer."""
         self._scheduler = scheduler
+        self._title = title
         self._most = most
         self._most_per_key = most_per_key
         self._choose = choose
@@ -29,10 +31,12 @@ class Bounds:
         if newcomer.state != QUEUED or not newcomer.group.slots:
             return None
         if lane is not None and lane.queued + lane.retrying > self._most_per_key:
-            return newcomer, _full("the task's key", "max_queued_per_key", self._most_per_key)
+            return newcomer, _full(
+                f"in {self._title}, the task's key", "max_queued_per_key", self._most_per_key
+            )
         if scheduler.queued + scheduler.retrying > self._most:
             shed = newcomer if self._choose is None else self._choose(newcomer)
-            return shed, _full("the pool", "max_queued", self._most)
+            return shed, _full(self._title, "max_queued", self._most)
         return None
 
     @property

@@ -11,9 +11,11 @@ from types import EllipsisType
 from typing import Any, NamedTuple, TypeVar
 
 from .._driver.driver import Driver
-from .._feed.feed import ABANDONED, Feed, Recipe, Rules
+from .._feed.ending import ABANDONED
+from .._feed.feed import Feed
 from .._feed.outlet import Outlet
 from .._feed.plain_or_batched import feed_class, outlet_of
+from .._feed.rules import Recipe, Rules
 from .._feed.sinks import QueueSink
 from .._feed.sources import NOTHING, Gap
 from .._fronts.options import Given, ItemOptions, check_recipe, check_terms, refuse_unknown
@@ -133,7 +135,7 @@ async def _ask_and_record(
     return verdict
 
 
-class _RecordRules(Rules):
+class _RecordRules(Rules[Feed]):
     timeout_error = MapAsyncTimeoutError
     stop_halts_call = True
 
@@ -166,7 +168,9 @@ class _RecordRules(Rules):
         return f"record {job.index}"
 
     def context_of(self, job: Job, signal: AbortSignal) -> RecordContext:
-        record: RecordContext = RecordContext(job.args[0], signal) if job.tag is None else job.tag
+        record: RecordContext = (
+            RecordContext(job.args[0], signal) if job.record is None else job.record
+        )
         record.attempt, record.key = job.attempt, job.key
         record._signal = self._stopping
         return record
@@ -174,7 +178,8 @@ class _RecordRules(Rules):
     def call_with_context(self, job: Job, signal: AbortSignal, call: Callable[[], Any]) -> Any:
         if job.group.timeout is None and not self._is_leased:
             return call()
-        return self._timed_call(job.tag, signal, call)
+        assert job.record is not None
+        return self._timed_call(job.record, signal, call)
 
     async def _timed_call(
         self, record: RecordContext, signal: AbortSignal, call: Callable[[], Any]
@@ -245,7 +250,8 @@ class _RecordRules(Rules):
                 driver.scheduler.release_key(lane)
                 driver.advance()
 
-        job.tag._signal = self._stopping
+        assert job.record is not None
+        job.record._signal = self._stopping
         late = LateVerdict(feed.call, handler, job, conclude, release)
         self._late.add(late)
         job.outcome, job.value = UNDECIDED, None
@@ -272,6 +278,9 @@ class _RecordRules(Rules):
             self._end_stream(feed, error)
         else:
             feed.fail(error)
+
+    def has_read_all(self, feed: Feed) -> bool:
+        return feed.is_exhausted
 
     def cancelling(self, feed: Feed, reason: object) -> None:
         if feed.live or self._late or not feed.is_exhausted:

@@ -65,7 +65,8 @@ class LateVerdict:
 
     async def _ask(self, handler: UserFunction) -> Verdict:
         job, args = self._job, self._job.args
-        verdict = await ask_on_fail(handler, job, self._timeout, job.tag, _answer)
+        assert job.record is not None
+        verdict = await ask_on_fail(handler, job, self._timeout, job.record, _answer)
         if verdict[0] != BACKOFF:
             return verdict
         job.args = args

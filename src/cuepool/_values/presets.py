@@ -29,6 +29,7 @@ def for_http() -> dict[str, Any]:
 class HttpRules:
     """A returned response can be a failure, and not every call is safe to repeat."""
 
+    other_types = frozenset({str, bytes, int, float, bool, type(None), list, tuple, dict})
     error_of = staticmethod(error_of)
     discard = staticmethod(discard)
 

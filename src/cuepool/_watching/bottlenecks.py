@@ -16,7 +16,7 @@ from itertools import islice
 from typing import Any
 
 from .._driver.driver import Driver
-from .._feed.feed import READING
+from .._feed.ending import READING
 from .._jobs.job import BACKOFF as IN_BACKOFF
 from .._jobs.job import NEW, RUNNING, Job
 from .._values.stats import WaitReason

@@ -11,6 +11,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar, cast
 
+from .._driver.control import cancel_everything
 from .._driver.driver import DEFAULT_GRACE, Driver
 from .._driver.holders import note_holder
 from .._driver.submitter import Submitter
@@ -261,7 +262,7 @@ def _halt(drivers: Iterable[Driver], reason: str) -> list[Awaitable[object]]:
             added = added_jobs(driver)
             waiting += sum(job.running is None for job in added)
             running += len(unwarned.intersection(added))
-            driver.cancel_everything(reason)
+            cancel_everything(driver, reason)
     if waiting or running:
         message = "%s, so %d waiting tasks are cancelled, and %d running ones"
         logger.warning(message, reason, waiting, running)
