@@ -16,7 +16,7 @@ def cancel_everything(driver: Steps, reason: object, delivery: Delivery = "now")
     for feed in feeds:
         feed.interrupted(reason)
     driver.cancel(driver.jobs(), reason, delivery)
-    driver.advance(*feeds)
+    driver.end_step(*feeds)
 
 
 def cancel_key(driver: Steps, key: Hashable, reason: object) -> None:
@@ -35,7 +35,7 @@ def clear_queue(driver: Steps, reason: object, key: Hashable = None) -> int:
         feed.cut_short(reason)
     queued = [job for job in driver.waiting_jobs(key) if job.state == QUEUED]
     driver.cancel(queued, reason)
-    driver.advance(*feeds)
+    driver.end_step(*feeds)
     return len(queued)
 
 
@@ -45,7 +45,7 @@ def close(driver: Steps) -> None:
     feeds = list(driver.feeds)
     for feed in feeds:
         feed.cut_short(CLOSED)
-    driver.advance(*feeds)
+    driver.end_step(*feeds)
 
 
 def closed_error(driver: Steps) -> PoolClosedError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import sys
 import time
 import weakref
@@ -19,6 +18,7 @@ from .._jobs.job import (
 from .._values.errors import (
     PoolError,
 )
+from .._values.forks import on_fork
 from .._values.signal import call_from_anywhere
 from .attempt import Attempt
 from .clock import Clock, Timeouts
@@ -121,7 +121,7 @@ class Driver(Steps):
         for gate in self.scheduler.gates:
             gate.forget_jobs()
         self.feeds.clear()
-        self.hungry.clear()
+        self.feeds_waiting_for_room.clear()
         self.hook_calls.clear()
         self._move_to(self.clock)
 
@@ -143,7 +143,7 @@ class Driver(Steps):
         unbegun = [it for it in self.workers.jobs() if it.state == RUNNING and it.began is None]
         self.limits.skip_waits(Limits.blocks_that_skip_waits > 0, unbegun, self.clock.now())
         if self.scheduler.has_jobs:
-            self.advance()
+            self.end_step()
 
     # Shutdown
 
@@ -169,8 +169,8 @@ class Driver(Steps):
         self.note_shutdown()
         cancel_everything(self, "the event loop is shutting down", "never")
 
-    def _rest(self) -> None:
-        super()._rest()
+    def _clean_up_idle(self) -> None:
+        super()._clean_up_idle()
         if self._sentinel is not None and not self.feeds:
             self._sentinel.dismiss()
             self._dismissed_sentinel, self._sentinel = self._sentinel, None
@@ -218,5 +218,4 @@ def _after_fork() -> None:
 
 _drivers: weakref.WeakSet[Driver] = weakref.WeakSet()
 _parents_tasks: list[object] = []  # if collected, they would run their clean-up in the child
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+on_fork(after_in_child=_after_fork)

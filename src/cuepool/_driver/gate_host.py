@@ -7,19 +7,20 @@ from typing import Protocol
 
 from .._jobs.events import Events
 from .._jobs.job import BACKOFF, DUE, QUEUED, Group, Job
+from .._scheduler.reasons import job_waits_for
 from .._scheduler.scheduler import Scheduler
 from .._values.stats import WaitReason
 from .clock import Clock
 
 
-class Reader(Protocol):
+class OpenFeed(Protocol):
     """What the driver needs of a feed."""
 
     @property
     def reads_input(self) -> bool: ...
     @property
     def delays_drain(self) -> bool: ...
-    def proceed(self) -> None: ...
+    def act_on_news(self) -> None: ...
     def cut_short(self, reason: object) -> None: ...
     def interrupted(self, reason: object) -> None: ...
     def give_up(self, error: Exception) -> None: ...
@@ -27,15 +28,15 @@ class Reader(Protocol):
     def size_window(self) -> None: ...
 
 
-class _Driver(Protocol):
+class _Steps(Protocol):
     clock: Clock
     events: Events
-    feeds: dict[Reader, None]
+    feeds: dict[OpenFeed, None]
     scheduler: Scheduler
     title: str
     is_closed: bool
 
-    def advance(self, *groups: Group | Reader) -> None: ...
+    def end_step(self, *groups: Group | OpenFeed) -> None: ...
     def reopen(self, key: Hashable) -> None: ...
     def wake_gates_at(self, when: float) -> None: ...
     def waiting_jobs(self, key: Hashable = None) -> Iterable[Job]: ...
@@ -45,7 +46,7 @@ class _Driver(Protocol):
 class PoolAsHost:
     """The `GateHost` of every gate of one pool."""
 
-    def __init__(self, driver: _Driver) -> None:
+    def __init__(self, driver: _Steps) -> None:
         self._driver = driver
         self.scheduler = driver.scheduler
         self.events = driver.events
@@ -79,14 +80,14 @@ class PoolAsHost:
         return self.scheduler.startable(key, skip)
 
     def waiting_for(self, job: Job) -> WaitReason | None:
-        return self.scheduler.job_waits_for(job, self.clock.now())
+        return job_waits_for(self.scheduler, job, self.clock.now())
 
     def wake_at(self, when: float) -> None:
         self._driver.wake_gates_at(when)
 
     def reopen(self) -> None:
         """Ask the gates again now. This is not for the middle of a step."""
-        self._driver.advance()
+        self._driver.end_step()
 
     def reopen_soon(self, key: Hashable) -> None:
         self._to_fail.pop(key, None)
@@ -108,7 +109,7 @@ class PoolAsHost:
             if job.state in (QUEUED, DUE, BACKOFF) and (job.group.slots or job.attempt > 1):
                 driver.fail_waiting(job, make_error())
         driver.scheduler.reopen(key)  # for tasks that had other keys to choose from
-        driver.advance(*feeds, *driver.feeds)
+        driver.end_step(*feeds, *driver.feeds)
 
     def read_ahead_soon(self, count: int) -> None:
         for feed in self._driver.feeds:

@@ -100,7 +100,7 @@ class _HookCaller(Listener):
         driver = self._driver
         driver.hook_calls.append((self._hooks["on_breaker"], BreakerEvent(state, key, error)))
         if not driver.loop.is_closed():
-            driver.loop.call_soon(driver.advance)  # this step may have called its hooks already
+            driver.loop.call_soon(driver.end_step)  # this step may have called its hooks already
 
 
 def _last_begun(job: Job) -> int:

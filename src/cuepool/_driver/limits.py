@@ -15,6 +15,7 @@ from .._jobs.events import AttemptFailure, Listener
 from .._jobs.job import SUCCEEDED, Job, Lane
 from .._values import checks
 from .._values.any_of import AnyOf, keys_in
+from .._values.errors import PoolDeadlineError
 from .._values.overload import DEFAULT_MAX_HOLD, Overloaded
 from .gate_host import PoolAsHost
 
@@ -159,6 +160,14 @@ class Limits:
             choose = None if self.fair is None else self.fair.to_shed
             self.bounds = Bounds(scheduler, self.host.title, most, most_per_key, choose)
 
+    @property
+    def is_fair(self) -> bool:
+        return self.fair is not None
+
+    def deadline_error(self, job: Job) -> PoolDeadlineError:
+        assert self.deadlines is not None
+        return self.deadlines.error(job)
+
     def need_deadlines(self, timers: Callable[[], Timers]) -> None:
         if self.deadlines is not None:
             return
@@ -271,6 +280,16 @@ class Limits:
     def set_key_rates(self, setting: tuple[Rate, ...] | Callable[[Any], Rates]) -> None:
         self.need_rates().keys.set_rates(setting)
         self._rates_changed()
+
+    def most_cost(self, key: Hashable, now: float) -> dict[str, float]:
+        """The most of each unit that one task of this key may cost."""
+        most: dict[str, float] = {}
+        if (rates := self.rates) is not None:
+            budgets = [rates.pool, *(rates.keys.find(it, now) for it in keys_in(key))]
+            for meter in (meter for budget in budgets if budget for meter in budget.meters):
+                if (unit := meter.rate.unit) is not None:
+                    most[unit] = min(meter.rate.limit, most.get(unit, inf))
+        return most
 
     def _rates_changed(self) -> None:
         self._connect()

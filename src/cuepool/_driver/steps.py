@@ -32,6 +32,7 @@ from .._jobs.job import (
     Lane,
 )
 from .._scheduler.order import OldestFirst
+from .._scheduler.reasons import status_of
 from .._scheduler.scheduler import Scheduler
 from .._values import checks
 from .._values.any_of import AnyOf
@@ -46,7 +47,7 @@ from .._values.errors import (
 from .._values.signal import call_from_anywhere
 from .blocking_calls import BlockingCalls
 from .clock import Alarm, Clock, Timeouts
-from .gate_host import PoolAsHost, Reader
+from .gate_host import OpenFeed, PoolAsHost
 from .holders import Holdings
 from .limits import Limits
 
@@ -75,7 +76,7 @@ class _Waits(Protocol):
     is_active: bool
     drains: dict[asyncio.Future[None], None]
 
-    def review(self) -> None: ...
+    def wake_satisfied(self) -> None: ...
 
 
 class Steps:
@@ -92,9 +93,9 @@ class Steps:
         "clock",
         "events",
         "feeds",
+        "feeds_waiting_for_room",
         "grace",
         "hook_calls",
-        "hungry",
         "is_closed",
         "is_entered",
         "is_watching_for_shutdown",
@@ -122,8 +123,8 @@ class Steps:
         self.grace = grace
         self.scheduler = Scheduler(concurrency, OldestFirst())
         self.events = Events()
-        self.feeds: dict[Reader, None] = {}  # from their start to their close
-        self.hungry: dict[Reader, None] = {}
+        self.feeds: dict[OpenFeed, None] = {}  # from their start to their close
+        self.feeds_waiting_for_room: dict[OpenFeed, None] = {}
         self.limits = Limits(PoolAsHost(self), self._resize_windows)
         self.hook_calls: deque[tuple[list[NamedHook], object]] = deque()  # each with its event
         self.retried = 0
@@ -185,7 +186,7 @@ class Steps:
             if not self.is_watching_for_shutdown and job.state == QUEUED:
                 self.watch_for_shutdown()
             if self.waits.is_active:
-                self.waits.review()
+                self.waits.wake_satisfied()
 
     def _check_and_join_choice(self, job: Job, any_of: AnyOf, now: float) -> None:
         job.labels, job.key = job.labels.with_any_of(any_of), None  # no key's limits apply yet
@@ -221,7 +222,7 @@ class Steps:
         self._announce(job, job.since)
         self.scheduler.move(job, outcome)
         self._report(job, outcome, value)
-        self.advance(job.group)
+        self.end_step(job.group)
 
     # An attempt ends. Its worker is about to look for the next job, so none is started for that.
 
@@ -255,12 +256,12 @@ class Steps:
     def step_aside(self, job: Job) -> None:
         """Free the slot of a job whose retry policy has to wait for something."""
         self.scheduler.move(job, BACKOFF)
-        self.advance(job.group)
+        self.end_step(job.group)
 
     def refuse_retry(self, job: Job, delay: float) -> Exception | None:
         """The error for a job that cannot afford its backoff, as its deadline would pass."""
         now = self.clock.now()
-        reason = self.scheduler.status(job.key, now).waiting_for if job.group.deadline else None
+        reason = status_of(self.scheduler, job.key, now).waiting_for if job.group.deadline else None
         try:
             self.scheduler.check_wait(
                 job, Wait(reason or "backoff", "job", now + delay, now + delay)
@@ -292,7 +293,7 @@ class Steps:
     def _end_backoff(self, job: Job) -> None:
         self._stop_backoff(job)
         self.scheduler.move(job, DUE)
-        self.advance(job.group)
+        self.end_step(job.group)
 
     def _stop_backoff(self, job: Job) -> None:
         timers = self._backoffs[job.lane]
@@ -306,13 +307,13 @@ class Steps:
         job.group.overdue += 1
         job.attempts_made = job.attempt
         self._report(job, FAILED, error)
-        self.advance(job.group)
+        self.end_step(job.group)
 
     def release_overdue(self, job: Job) -> None:
         job.running = None
         job.group.overdue -= 1
         self.scheduler.move(job, FAILED)
-        self.advance(job.group)
+        self.end_step(job.group)
 
     def _report(self, job: Job, outcome: int, value: Any) -> None:
         """Every outcome passes through here, once, unless its group has taken it by `hand_over`."""
@@ -326,26 +327,32 @@ class Steps:
 
     # After a step
 
-    def advance(self, *groups: Group | Reader) -> None:
-        """End a step that no worker is about to follow."""
+    def end_step(self, *groups: Group | OpenFeed) -> None:
+        """Follow up a step that was taken outside a worker, and start one for what is ready."""
         for group in groups or [None]:
             self._follow_up(group)
         if self.scheduler.ready:
             self.workers.start()
 
-    def _follow_up(self, group: Group | Reader | None) -> None:
+    def _follow_up(self, group: Group | OpenFeed | None) -> None:
         """Do all that had to wait until the counts added up again, in this order."""
         scheduler = self.scheduler
         if self.hook_calls:
             self.call_hooks()
         if scheduler.queued or scheduler.retrying:
             self.dispatch()
-        if self.hungry and self.limits.bounds is not None:
-            self._serve_hungry()  # or the feed whose job has ended would take every place again
+        if self.feeds_waiting_for_room and self.limits.bounds is not None:
+            # Or the feed whose job has ended would take every place again.
+            self._wake_feeds_with_room()
         if group is not None and group.reads_input:
-            group.proceed()
-        if not scheduler.running or self.hungry or self.waits.is_active or self.events.stepped:
-            self.look_around()
+            group.act_on_news()
+        if (
+            not scheduler.running
+            or self.feeds_waiting_for_room
+            or self.waits.is_active
+            or self.events.stepped
+        ):
+            self.notify_waiters()
 
     def call_hooks(self) -> None:
         """Deliver the events that were made in mid-step, so that a hook may call the pool."""
@@ -376,7 +383,7 @@ class Steps:
             job, error = scheduler.refused.popleft()
             _give_up_if_hopeless(job, error)
             self._report(job, FAILED, error)
-            self.loop.call_soon(self.advance, job.group)
+            self.loop.call_soon(self.end_step, job.group)
 
     def wake_gates_at(self, when: float) -> None:
         self.scheduler.wakes_at = min(self.scheduler.wakes_at, when)
@@ -386,47 +393,47 @@ class Steps:
         self.scheduler.wake(now)
         for gate in self.scheduler.gates:
             gate.tick(now)
-        self.advance()
+        self.end_step()
         self._gate_alarm.set(self.scheduler.wakes_at)
 
     def reopen(self, key: Hashable) -> None:
         """Ask the gates again, for this key too, since an answer may have changed."""
         self.scheduler.reopen(key)
-        self.advance()
+        self.end_step()
 
-    def look_around(self) -> None:
-        """Serve those for whom the state of the pool as a whole matters."""
-        if self.hungry:
-            self._serve_hungry()
+    def notify_waiters(self) -> None:
+        """Wake blocked feeds and `drain()`, and clean up if idle."""
+        if self.feeds_waiting_for_room:
+            self._wake_feeds_with_room()
         if not self.scheduler.has_jobs:
-            self._rest()
+            self._clean_up_idle()
         if self.waits.is_active or self.waits.drains:
-            self.waits.review()
+            self.waits.wake_satisfied()
         for tell in self.events.stepped:
             tell(self.clock.now())
 
-    def _serve_hungry(self) -> None:
+    def _wake_feeds_with_room(self) -> None:
         bounds = self.limits.bounds
-        for _ in range(len(self.hungry)):
+        for _ in range(len(self.feeds_waiting_for_room)):
             has_room = self.scheduler.has_idle_slot or (bounds is not None and bounds.has_room)
-            if not (has_room and self.hungry):
+            if not (has_room and self.feeds_waiting_for_room):
                 break
-            del self.hungry[feed := next(iter(self.hungry))]
-            feed.proceed()
+            del self.feeds_waiting_for_room[feed := next(iter(self.feeds_waiting_for_room))]
+            feed.act_on_news()
 
     def _resize_windows(self) -> None:
         for feed in self.feeds:
             feed.size_window()
-        self.hungry.update(self.feeds)
+        self.feeds_waiting_for_room.update(self.feeds)
 
     def _end_burst(self) -> None:
         self._is_in_burst = False
         for tell in self.events.stepped:
             tell(self.clock.now())
 
-    def _rest(self) -> None:
+    def _clean_up_idle(self) -> None:
         """An idle pool keeps no timer and no task."""
-        self.scheduler.rest()
+        self.scheduler.drop_stale_entries()
         self.workers.dismiss()
         self.timeouts.drop_idle_timers()
         if self.scheduler.gates:
@@ -463,13 +470,13 @@ class Steps:
     def seconds_held(self, job: Job) -> float:
         """What is left of a hold on the job's key or on the pool."""
         now = self.clock.now()
-        return max(self.scheduler.status(key, now).held_for for key in {job.key, None})
+        return max(status_of(self.scheduler, key, now).held_for for key in {job.key, None})
 
     def make_room(self, no_slot_left: bool) -> bool:
         """Jobs that wait for others hold every slot, or a whole key. Add one, if that may be."""
         made = self.limits.make_room() if no_slot_left else self.limits.make_room_in_keys()
         if made:
-            self.advance()
+            self.end_step()
         return made
 
     # Deadlines
@@ -478,13 +485,11 @@ class Steps:
         self.limits.need_deadlines(lambda: self._deadlines)
 
     def _deadline_passed(self, job: Job) -> None:
-        gate = self.limits.deadlines
-        assert gate is not None
         if job.running is not None:
-            job.running.expire(lambda: gate.error(job))
+            job.running.expire(lambda: self.limits.deadline_error(job))
         else:
-            self.fail_waiting(job, gate.error(job))
-            self.advance(job.group)
+            self.fail_waiting(job, self.limits.deadline_error(job))
+            self.end_step(job.group)
 
     # Ending a job early
 
@@ -499,16 +504,16 @@ class Steps:
                 self._withdraw(job)
                 self._report(job, CANCELLED, why)
                 touched[job.group] = None
-        self.advance(*touched)
+        self.end_step(*touched)
 
     def fail_unstarted(self, job: Job, error: Exception) -> None:
         """Fail a job that has a slot, and can get no task."""
         if job.state == RUNNING:
             self.fail_waiting(job, error)
-            self.advance(job.group)
+            self.end_step(job.group)
 
     def fail_waiting(self, job: Job, error: Exception) -> None:
-        """Fail a job that has no attempt under way. The caller then calls `advance`."""
+        """Fail a job that has no attempt under way. The caller then calls `end_step`."""
         self._withdraw(job, FAILED)
         self._report(job, FAILED, error)
 

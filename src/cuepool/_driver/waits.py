@@ -12,7 +12,7 @@ from .._scheduler.deadlock import CanEnd
 from .._values.errors import PoolDeadlockError
 from .._values.signal import AbortSignal, call_from_anywhere, listen, unlisten
 from .holders import enclosing_jobs, jobs_in
-from .watchdog import Wait, Watchdog, WatchedPool, watchdog_of
+from .watchdog import Watchdog, WatchedPool, WatchedWait, watchdog_of
 
 
 def wake(future: asyncio.Future[None]) -> None:
@@ -28,7 +28,7 @@ class Waits:
         self.drains: dict[asyncio.Future[None], None] = {}
         self.sizes: dict[int, dict[asyncio.Future[None], None]] = {}  # by limit
         # This pool's running jobs that await it. A deadlock among these is found with no delay.
-        self.blocked: dict[Job, Wait] = {}
+        self.blocked: dict[Job, WatchedWait] = {}
         self.is_active = False  # any job's end may matter to someone here
         self._keyed: dict[Job, Lane] = {}  # those of `blocked` that hold a key
         self._woken = 0  # producers told that there is room, who have not yet run
@@ -55,7 +55,9 @@ class Waits:
 
     async def _wait_under_watch(self, future: asyncio.Future[None], can_end: CanEnd) -> None:
         task_id = id(asyncio.current_task())
-        wait = Wait(future, can_end, self._driver, jobs_in(task_id), enclosing_jobs(), task_id)
+        wait = WatchedWait(
+            future, can_end, self._driver, jobs_in(task_id), enclosing_jobs(), task_id
+        )
         jobs = [job for job in self.current_jobs() if job not in self.blocked]
         self._watchdog.add(wait)
         for job in jobs:
@@ -64,7 +66,7 @@ class Waits:
                 self._keyed[job] = job.lane
         if jobs:
             self.is_active = True
-            self.review()
+            self.wake_satisfied()
         try:
             await future
         finally:
@@ -113,7 +115,7 @@ class Waits:
             listen(signal, interrupt)
         try:
             if self._scheduler.has_parked_jobs:
-                self._driver.advance()
+                self._driver.end_step()
             await self.wait(future, can_end)
         finally:
             waiters.pop(future, None)
@@ -122,7 +124,7 @@ class Waits:
         if signal is not None:
             signal.raise_if_aborted()
 
-    def review(self) -> None:
+    def wake_satisfied(self) -> None:
         """Wake whoever need not wait any longer."""
         if self.drains and self._driver.is_drained:
             for future in self.drains:
@@ -146,7 +148,7 @@ class Waits:
 
     def _producers_have_run(self, count: int) -> None:
         self._woken -= count
-        self.review()
+        self.wake_satisfied()
 
     def suspect_cycle(self) -> None:
         """A job is about to await a handle, whose job may in turn be awaiting it."""

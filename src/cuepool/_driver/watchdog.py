@@ -59,11 +59,11 @@ class WatchedPool(Protocol):
 
     @property
     def is_drained(self) -> bool: ...
-    def advance(self) -> None: ...
+    def end_step(self) -> None: ...
     def make_room(self, no_slot_left: bool) -> bool: ...
 
 
-class Wait(NamedTuple):
+class WatchedWait(NamedTuple):
     future: asyncio.Future[None]
     can_end: CanEnd
     pool: WatchedPool | None  # None for an input that waits to be asked for its next item
@@ -79,19 +79,19 @@ def _pool_of(job: Job) -> WatchedPool:
 class Analysis(Prospects):
     """One look for a deadlock, which can also follow a task to the waits that it depends on."""
 
-    def __init__(self, waits: Mapping[Any, Wait]) -> None:
+    def __init__(self, waits: Mapping[Any, WatchedWait]) -> None:
         super().__init__((), lambda job: _pool_of(job).scheduler)
         self._waits = waits
         self._blocked: dict[Job, CanEnd] = {}
         self._causes: dict[Job, Any] = {}  # the wait or the task of each
         self._following: set[object] = set()
 
-    def add_blocked(self, job: Job, wait: Wait) -> None:
+    def add_blocked(self, job: Job, wait: WatchedWait) -> None:
         """Another task may have taken over a wrapped generator since the wait began."""
         if wait.task_id is None or job in _pool_of(job).workers.holdings.of(wait.task_id):
             self.add_wait(job, wait)
 
-    def add_wait(self, job: Job, wait: Wait) -> None:
+    def add_wait(self, job: Job, wait: WatchedWait) -> None:
         """A thread that waits may be called back, and wait again. Its first wait counts."""
         if job not in self._causes and job.running is not None:
             self._causes[job] = wait.future
@@ -105,7 +105,7 @@ class Analysis(Prospects):
             self._blocked[job] = partial(can_proceed, task)
             self.suspect(job)
 
-    def endless_wait(self, future: Any) -> Wait | None:
+    def endless_wait(self, future: Any) -> WatchedWait | None:
         """A wait on a pool that can never end, and without which `future` cannot either."""
         if future.done() or future in self._following or len(self._following) > _DEEPEST:
             return None
@@ -148,13 +148,13 @@ def can_proceed(task: object, prospects: Prospects) -> bool:
 class Watchdog:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._waits: dict[asyncio.Future[None], Wait] = {}
+        self._waits: dict[asyncio.Future[None], WatchedWait] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._reporting: list[SharedSlots] = []  # those that have stuck slots
         self._successes = -1  # in the pools that are waited on
         self._stalled_for = 0.0  # since that count last changed
 
-    def add(self, wait: Wait) -> None:
+    def add(self, wait: WatchedWait) -> None:
         self._waits[wait.future] = wait
         if self._timer is None:
             self._successes = -1
@@ -168,7 +168,7 @@ class Watchdog:
             if self._reporting:
                 self._loop.call_soon(self._check_shared_slots, context=Context())
 
-    def check(self, blocked: Iterable[tuple[Job, Wait]]) -> None:
+    def check(self, blocked: Iterable[tuple[Job, WatchedWait]]) -> None:
         """Look at once for a deadlock among these jobs alone."""
         analysis = Analysis(self._waits)
         for job, wait in blocked:

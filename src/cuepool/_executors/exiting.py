@@ -8,16 +8,17 @@ soon as the main thread is done, and is repeated after anything that could have 
 from __future__ import annotations
 
 import atexit
-import os
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from .._values.forks import on_fork
+
 _BEFORE_OTHER_FINALIZERS = 100  # those of multiprocessing itself go up to 20
 
 
-class _Ending:
+class _Exit:
     """That of one process."""
 
     def __init__(self) -> None:
@@ -26,7 +27,7 @@ class _Ending:
         self.last_thread: threading.Thread | None = None
 
 
-_ending = _Ending()
+_ending = _Exit()
 _waits: list[Callable[[], None]] = []
 _steps: dict[Callable[[], None], bool] = {}
 
@@ -138,8 +139,7 @@ def _run_steps() -> None:
 
 def _forget_parent() -> None:
     global _ending
-    _ending = _Ending()
+    _ending = _Exit()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parent)
+on_fork(after_in_child=_forget_parent)

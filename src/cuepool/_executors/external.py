@@ -51,7 +51,7 @@ class ExternalRunner:
     ) -> Any:
         while True:
             queued = QueuedCall(attempt)
-            call = _Call(attempt, queued, (fn, args, ctx), self._is_local)
+            call = _Invocation(attempt, queued, (fn, args, ctx), self._is_local)
             try:
                 reply = await queued.result(
                     self._executor.submit(call),
@@ -71,7 +71,7 @@ class ExternalRunner:
         return []
 
 
-class _Call:
+class _Invocation:
     """Runs in its submitter's context, unless the executor pickles it."""
 
     def __init__(

@@ -45,7 +45,7 @@ def workers_stay(attempt: Attempt) -> Callable[[], bool]:
 
 
 def seconds_held(attempt: Attempt) -> float:
-    """A service may have asked for a rest while the job had its slot and waited for a worker."""
+    """A service may have asked for a hold while the job had its slot and waited for a worker."""
     driver = attempt.driver
     return driver.seconds_held(attempt.job) if driver.scheduler.gates else 0.0
 

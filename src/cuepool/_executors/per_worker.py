@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 from .._values import checks
 from .._values.callables import accepts, function_of, name_of
 from .._values.errors import PoolValidationError
+from .._values.forks import on_fork
 from . import exiting
 
 T = TypeVar("T")
@@ -214,5 +215,4 @@ def _disown() -> None:
     _unclosed.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)
+on_fork(after_in_child=_disown)

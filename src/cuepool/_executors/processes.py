@@ -32,6 +32,7 @@ from loky.backend.utils import kill_process_tree  # type: ignore[import-untyped]
 
 from .._driver.attempt import Attempt
 from .._values.errors import PoolError
+from .._values.forks import on_fork
 from .capture import Capture, capture
 from .exiting import at_exit
 from .futures import outlast, seconds_held, workers_stay
@@ -381,7 +382,4 @@ def _disown_all() -> None:
 _workers: set[_Worker] = set()
 _no_fork = threading.Lock()  # while one is being started, with locks held and pipes open
 at_exit(_stop_all, last=True)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_disown_all
-    )
+on_fork(before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_disown_all)

@@ -10,7 +10,6 @@ There is no limit here: the scheduler sends no more calls than may run at once.
 from __future__ import annotations
 
 import asyncio
-import os
 import threading
 import weakref
 from collections import deque
@@ -25,6 +24,7 @@ from typing import Any
 from .._driver.attempt import Attempt
 from .._values.callables import is_awaitable
 from .._values.errors import without_first_frame
+from .._values.forks import on_fork
 from .._values.signal import call_from_anywhere
 from . import exiting
 from .per_worker import close_dropped_values, close_values, on_first_value
@@ -251,5 +251,4 @@ def _forget_threads() -> None:
 
 _pools: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
 exiting.at_exit(_finish_calls)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
+on_fork(after_in_child=_forget_threads)

@@ -164,14 +164,14 @@ class _BatchJournal:
         if len(rows.jobs) == 1 and (failure := rows.jobs[0].labels.failed_before):
             job.labels.failed_before = failure
 
-    def record(self, job: Job, outcome: int, value: Any) -> PoolError | None:
+    def store(self, job: Job, outcome: int, value: Any) -> PoolError | None:
         rows = self._in_feed.get(job.index) or Rows()  # `on_fail` may answer after a cancel
         jobs, rows.jobs = rows.jobs, []
         if outcome == SUCCEEDED and jobs and len(value) != len(jobs):
             outcome, value = FAILED, PoolError("on_fail has retried with another number of items")
         values = value if outcome == SUCCEEDED and jobs else [value] * len(jobs)
         for of_item, part in zip(jobs, values, strict=True):
-            if (error := self._journal.record(of_item, outcome, part)) is not None:
+            if (error := self._journal.store(of_item, outcome, part)) is not None:
                 return error
         return None
 

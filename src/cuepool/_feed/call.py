@@ -11,7 +11,7 @@ from .._driver.clock import TimeSlice
 from .._driver.driver import DEFAULT_GRACE
 from .._driver.submitter import Submitter
 from .._driver.waits import wake
-from .._driver.watchdog import Wait, Watchdog, can_proceed, watchdog_of
+from .._driver.watchdog import Watchdog, WatchedWait, can_proceed, watchdog_of
 from .._jobs.job import Job
 from .._scheduler.deadlock import Prospects
 
@@ -110,7 +110,7 @@ class Call:
     def watch_idle_input(self, demand: asyncio.Future[None], jobs: list[Job]) -> Watchdog:
         """An input holds `jobs` while it awaits `demand`, which a deadlock would fail."""
         watchdog = watchdog_of(self.loop)
-        watchdog.add(Wait(demand, self._can_ask_for_more, None, jobs, []))
+        watchdog.add(WatchedWait(demand, self._can_ask_for_more, None, jobs, []))
         return watchdog
 
     def _can_ask_for_more(self, prospects: Prospects) -> bool:

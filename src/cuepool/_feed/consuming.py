@@ -97,7 +97,7 @@ class Results(OwnIterator, Generic[T_co]):
             call_from_anywhere(self._call.loop, self._call.stop)
 
 
-class Claim:
+class SingleUse:
     """Lets one consumer start a call, once, and lets an `async with` block close it."""
 
     __slots__ = ("call", "taken")
@@ -123,17 +123,17 @@ class Claim:
 class Consumable(Generic[T_co]):
     """An async iterable and async context manager over a call that starts at the first read."""
 
-    __slots__ = ("_claim", "_iterator")
+    __slots__ = ("_iterator", "_single_use")
 
-    def __init__(self, claim: Claim) -> None:
-        self._claim = claim
+    def __init__(self, single_use: SingleUse) -> None:
+        self._single_use = single_use
         self._iterator: Results[T_co] | None = None
 
     def _open_outlet(self, call: Call) -> Source:
         raise NotImplementedError
 
     def _open_call(self) -> Call:
-        call = self._claim.new_call()
+        call = self._single_use.new_call()
         if not call.closed:
             try:
                 call.outlet = self._open_outlet(call)
@@ -148,7 +148,7 @@ class Consumable(Generic[T_co]):
     def __aiter__(self) -> Results[T_co]:
         if self._iterator is not None:
             return self._iterator
-        self._claim.take()
+        self._single_use.take()
         return Results(self._open_call)
 
     def __anext__(self) -> Coroutine[Any, Any, T_co]:
@@ -157,7 +157,7 @@ class Consumable(Generic[T_co]):
 
     async def aclose(self) -> None:
         """Cancel what is still running, and wait for its clean-up."""
-        await self._claim.new_call().close()
+        await self._single_use.new_call().close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -5,7 +5,7 @@
 It is FINISHING once the input has ended, failed or been cut short; its jobs go on. It is ABANDONED
 when nobody wants their outcomes any more, and CLOSED when its caller has left. It may skip states,
 and never goes back. The methods that change the state only take note, as they are often called in
-the middle of a step, and `proceed` acts on it.
+the middle of a step, and `act_on_news` acts on it.
 """
 
 from __future__ import annotations
@@ -152,7 +152,7 @@ class Ending(Submitter):
 
     def stop(self, reason: object) -> None:
         self.interrupted(reason)
-        self.proceed()
+        self.act_on_news()
 
     def close(self, reason: object) -> None:
         if self.state == CLOSED:
@@ -167,7 +167,7 @@ class Ending(Submitter):
         self._leave_pool()
         self.driver.workers.dismiss()  # they hold its caller's variables
         self._wind_up()
-        self.driver.look_around()
+        self.driver.notify_waiters()
 
     def _leave_pool(self) -> None:
         raise NotImplementedError

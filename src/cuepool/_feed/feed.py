@@ -60,11 +60,11 @@ class Feed(Ending):
         "_is_nested",
         "_key",
         "_last_key",
-        "_line",
+        "_in_order",
         "_list",
         "_may_wait",
         "_owed",
-        "_reader",
+        "_reading",
         "_scheduler",
         "_seeks_tenants",
         "_shape",
@@ -105,7 +105,7 @@ class Feed(Ending):
         self._shape, self._context = rules.shape, snapshot()
         self._scheduler, self._workers = driver.scheduler, driver.workers
         self._events = events = driver.events
-        self._line = sink.held if sink.in_input_order else None
+        self._in_order = sink.held if sink.in_input_order else None
         self._list = sink if isinstance(sink, ListSink) else None
 
         self._has_labels = recipe.cost is not None or recipe.priority is not None
@@ -117,14 +117,14 @@ class Feed(Ending):
         if source.runs_user_code or recipe.key or self._has_labels or self.journal:
             self._source_context = copy_context()
         self._is_inert = type(source) is SyncSource and self._source_context is None  # a list, say
-        self._reader: int = _IDLE
+        self._reading: int = _IDLE
 
         # The window, and the reasons to read beyond it.
         self.size_window()
         self.is_limited = rules.most_calls is not None and rules.most_calls < self.window
         self._owed = 0  # items for probes, or the one that the source is fetching
         self._may_wait = recipe.key is not None or terms.retry is not None
-        self._seeks_tenants = recipe.key is not None and driver.limits.fair is not None
+        self._seeks_tenants = recipe.key is not None and driver.limits.is_fair
         self._is_nested = driver.workers.may_be_nested()
         self._last_key: Hashable = None
 
@@ -171,25 +171,25 @@ class Feed(Ending):
 
     def start(self) -> None:
         """Read the first items."""
-        self._as_reader(self._read)
+        self._while_reading(self._read)
         if self.state == READING:
             self.driver.watch_for_shutdown()
         else:
             self._wind_up()
         self._workers.start_for(self.recipe.fn, self.runner)
 
-    def proceed(self) -> None:
+    def act_on_news(self) -> None:
         if self.state == READING:
             if self._is_inert and self._spares and self.open < self.window:
                 self._refill(self._spares.pop())
-            if self._reader == _IDLE and (
+            if self._reading == _IDLE and (
                 self.open < self.window
                 or self.queued
                 or self.retrying
                 or self._owed > 0
                 or self._seeks_tenants
             ):
-                self._as_reader(self._read)
+                self._while_reading(self._read)
             if not self._workers.slice.ends:
                 self._workers.expect_work()
         if self.state != READING:
@@ -197,25 +197,25 @@ class Feed(Ending):
 
     def wake(self) -> None:
         """The source has news."""
-        self._reader = _WOKEN if self._reader in (_BUSY, _WOKEN) else _IDLE
-        self.proceed()
+        self._reading = _WOKEN if self._reading in (_BUSY, _WOKEN) else _IDLE
+        self.act_on_news()
 
-    def _as_reader(self, read: Callable[[], T]) -> T | None:
+    def _while_reading(self, read: Callable[[], T]) -> T | None:
         """Call `read` in the source's context. None if reading is busy or asleep."""
-        if self._reader != _IDLE:
+        if self._reading != _IDLE:
             return None
-        self._reader = _BUSY
+        self._reading = _BUSY
         try:
             return read() if self._source_context is None else self._source_context.run(read)
         finally:
-            if self._reader != _ASLEEP:
-                self._reader = _IDLE
+            if self._reading != _ASLEEP:
+                self._reading = _IDLE
 
     def _read(self) -> None:
         """Read until the window is full."""
         if self.journal is not None:
             is_wanted = self.state == READING and self.stop_request is None
-            if not (is_wanted and self.journal.load(self._rest_if_late)):
+            if not (is_wanted and self.journal.load(self._yield_if_slice_is_over)):
                 return
         reads, bounds, spares = 0, self.driver.limits.bounds, self._spares
         while (
@@ -226,7 +226,7 @@ class Feed(Ending):
             if bounds is not None and not (self._owed > 0 or self._has_queue_room(bounds)):
                 break
             reads += 1
-            if reads > _READS_BEFORE_LOOKING_AT_CLOCK and self._rest_if_late():
+            if reads > _READS_BEFORE_LOOKING_AT_CLOCK and self._yield_if_slice_is_over():
                 break
             entry = self._pull()
             if isinstance(entry, Gap):
@@ -234,7 +234,7 @@ class Feed(Ending):
                     break
             elif spares:
                 self._refill(spares.pop(), entry)
-            elif self._take(entry) and self._rest_if_late():
+            elif self._take(entry) and self._yield_if_slice_is_over():
                 break  # replayed items never await, so the time slice is checked after each
         if self._has_labels:
             self.driver.dispatch()
@@ -266,12 +266,12 @@ class Feed(Ending):
             return item, Gap(without_first_frame(error))
 
     def _source_is_dry(self) -> Gap:
-        if self._reader == _WOKEN:
-            self._reader = _BUSY
+        if self._reading == _WOKEN:
+            self._reading = _BUSY
             return NOTHING
         # An earlier stage may well have a result by the next pull. An async input will not.
         if type(self.source) is AsyncSource:
-            self._reader = _ASLEEP
+            self._reading = _ASLEEP
         return WAIT
 
     def _take_gap(self, gap: Gap) -> None:
@@ -284,15 +284,15 @@ class Feed(Ending):
     def _input_raised(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt | SystemExit):
             self.rules.input_failed(self, PoolCancelledError(error))
-            self.driver.loop.call_soon(self.proceed)
+            self.driver.loop.call_soon(self.act_on_news)
             raise error
         self.rules.input_failed(self, uncancelling(error, "the input"))
 
-    def _rest_if_late(self) -> bool:
+    def _yield_if_slice_is_over(self) -> bool:
         if self._workers.slice.is_over():
-            self._reader = _ASLEEP
+            self._reading = _ASLEEP
             self.driver.loop.call_soon(self.wake)
-        return self._reader == _ASLEEP
+        return self._reading == _ASLEEP
 
     # Making jobs
 
@@ -341,14 +341,14 @@ class Feed(Ending):
                 self._take(entry)
             return False
         now = job.ended if has_slot else None  # the time, if this step has read it already
-        if self._is_inert and entry is None and self._reader == _IDLE:
+        if self._is_inert and entry is None and self._reading == _IDLE:
             item = self.source.pull()
             if item is END:
                 self._take_gap(END)
                 return False
             is_routine = True
         else:
-            pulled = entry or self._as_reader(self._pull)
+            pulled = entry or self._while_reading(self._pull)
             if pulled is None or isinstance(pulled, Gap):
                 return False
             item, job.key = pulled
@@ -361,7 +361,7 @@ class Feed(Ending):
             job.since, job.began, job.ended = now or self.driver.clock.now(), None, None
         if not (is_routine and scheduler.restart(job, job.since)):
             if entry is None:
-                self._as_reader(partial(self._take, (item, job.key)))
+                self._while_reading(partial(self._take, (item, job.key)))
             else:
                 self._take(entry)
             return False
@@ -383,8 +383,8 @@ class Feed(Ending):
         job.outcome, job.attempts_made = UNDECIDED, 0
         self.open += 1
         self.live[job] = None
-        if self._line is not None:
-            self._line.append(job)
+        if self._in_order is not None:
+            self._in_order.append(job)
         if self.rules.tracks_records:
             job.record = self.call.record
 
@@ -413,8 +413,8 @@ class Feed(Ending):
         job.outcome, job.value, job.record = outcome, value, self.call.record
         self.read += 1
         self.open += 1
-        if self._line is not None:
-            self._line.append(job)
+        if self._in_order is not None:
+            self._in_order.append(job)
         self.deliver(job)
 
     # Beyond the window
@@ -430,7 +430,7 @@ class Feed(Ending):
         )
         has_room = needs_no_room or may_be_awaited or bounds.lets_read(self._last_key)
         if not has_room:
-            self.driver.hungry[self] = None
+            self.driver.feeds_waiting_for_room[self] = None
         return has_room
 
     def _may_look_ahead(self) -> bool:
@@ -444,7 +444,7 @@ class Feed(Ending):
         bounds = driver.limits.bounds
         is_seeking = self._seeks_tenants and not (bounds is not None and bounds.is_half_full)
         if not (driver.scheduler.has_idle_slot or is_seeking):
-            driver.hungry[self] = None
+            driver.feeds_waiting_for_room[self] = None
             return False
         # Whatever is queued is waiting for its key, or for its tenant's turn.
         exempt = min(self.queued, most)
@@ -459,7 +459,7 @@ class Feed(Ending):
         self._owed = max(self._owed, min(count, self.rules.look_ahead(self)) - self.queued)
         if self.state == READING and self._owed > 0 and self.rules.look_ahead(self):
             self._outgrow_window()
-            self.proceed()
+            self.act_on_news()
 
     def _outgrow_window(self) -> None:
         if self.sink.held is not None:
@@ -509,8 +509,8 @@ class Feed(Ending):
     def _store(self, journal: Journaling, job: Job) -> None:
         http = self.driver.limits.http
         if http is not None and (failed_response := http.error_of(job.value)) is not None:
-            journal.record(job, FAILED, failed_response)  # the caller gets it all the same
-        error = journal.record(job, job.outcome, job.value)
+            journal.store(job, FAILED, failed_response)  # the caller gets it all the same
+        error = journal.store(job, job.outcome, job.value)
         if error is not None and job.outcome == SUCCEEDED:
             job.outcome, job.value = FAILED, error  # nobody may count on what is not stored
             self._errors_shown.add(origin_of(error))
@@ -538,14 +538,15 @@ class Feed(Ending):
             if not self._workers.slice.ends:
                 self._workers.expect_work()
             return
-        self.proceed()
+        self.act_on_news()
 
     def _leave_pool(self) -> None:
         self.driver.feeds.pop(self, None)
-        self.driver.hungry.pop(self, None)
+        self.driver.feeds_waiting_for_room.pop(self, None)
 
     def _wind_up(self) -> None:
-        if self._reader not in (_BUSY, _WOKEN):  # otherwise `proceed` follows once reading is over
+        # In the middle of a read, `act_on_news` follows once that is over.
+        if self._reading not in (_BUSY, _WOKEN):
             self._spares.clear()
             super()._wind_up()
 

@@ -12,7 +12,7 @@ from .._driver.holders import holders, jobs_in
 from .._driver.waits import wake
 from .._values.errors import PoolCancelledError, PoolError, chained, raisable
 from .call import Call
-from .sources import END, WAIT, Gap, Reader, Source
+from .sources import END, WAIT, Consumer, Gap, Source
 
 # Reading these runs no code of the user's.
 _INERT = frozenset({list, range, tuple})
@@ -211,7 +211,7 @@ class AsyncSource(Source):
     def busy_task(self) -> object:
         return self._task if self._reading else None
 
-    def connect(self, reader: Reader) -> None:
+    def connect(self, reader: Consumer) -> None:
         self._reader = reader
 
     def pull(self) -> Any:

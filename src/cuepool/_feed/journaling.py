@@ -31,7 +31,7 @@ class Owner(Protocol):
     def is_abandoned(self) -> bool: ...
     def fail(self, error: BaseException) -> None: ...
     def halt(self, error: BaseException) -> None: ...
-    def proceed(self) -> None: ...
+    def act_on_news(self) -> None: ...
 
 
 class Journaling:
@@ -58,10 +58,10 @@ class Journaling:
         if self._sequence is not None:
             yield from self._run.preview(self._sequence)
 
-    def load(self, must_rest: Callable[[], bool]) -> bool:
+    def load(self, must_yield: Callable[[], bool]) -> bool:
         """Go on opening the file. Returns whether items may be read."""
         try:
-            return not any(must_rest() for _ in self._loading)
+            return not any(must_yield() for _ in self._loading)
         except PoolError as error:
             self._halt(error)
             return False
@@ -99,7 +99,7 @@ class Journaling:
             job.labels.failed_before = entry.failed_before
         self._entries[job] = entry
 
-    def record(self, job: Job, outcome: int, value: Any) -> PoolError | None:
+    def store(self, job: Job, outcome: int, value: Any) -> PoolError | None:
         """Store a job's outcome, once. If that fails, it ends the call and returns the error."""
         entry = self._entries.pop(job, None)
         if entry is None:
@@ -146,7 +146,7 @@ class Journaling:
             self._stop_reading(error)
         self.is_closed = True
         call.release(self)
-        self._feed.proceed()
+        self._feed.act_on_news()
 
     def _stop_reading(self, error: PoolError) -> None:
         """What was read before still runs, and is stored."""

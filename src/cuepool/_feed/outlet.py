@@ -9,7 +9,7 @@ from typing import Any
 from .ending import CLOSED
 from .feed import Feed
 from .sinks import QueueSink
-from .sources import END, NOTHING, WAIT, Gap, Reader, Source
+from .sources import END, NOTHING, WAIT, Consumer, Gap, Source
 
 
 class Outlet(Source):
@@ -30,7 +30,7 @@ class Outlet(Source):
         self._has_started = False
         self._wake: Callable[[], object] = feed.call.wake
 
-    def connect(self, reader: Reader) -> None:
+    def connect(self, reader: Consumer) -> None:
         if reader.wake != self._wake:
             # By the next turn more results have come, and the reader takes them in one go.
             self._wake = partial(self.feed.call.loop.call_soon, reader.wake)

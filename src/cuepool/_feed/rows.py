@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 from .._jobs.job import Job
 from .._values import checks
-from .._values.any_of import keys_in
 from .._values.batch import Batch, weight_of
 from .._values.context import RecordContext
 from .._values.errors import FatalError, without_first_frame
@@ -219,7 +218,7 @@ class RowSource(Source):
         """Close the key's batch if it could never start with this cost too. Gives the limits."""
         rows = self._open.by_key.get(key)
         if rows is None:
-            return _cost_limits(self.feed, key)
+            return self.feed.driver.limits.most_cost(key, self.feed.driver.clock.now())
         limits = rows.cost_limits
         # An item that names other units is refused by the rates, or not, as it would be alone.
         if cost.keys() != rows.cost.keys() or any(
@@ -286,17 +285,3 @@ def _append(
         rows.members.append(record)
     if job is not None:
         rows.jobs.append(job)
-
-
-def _cost_limits(feed: Feed, key: Hashable) -> dict[str, float]:
-    """The most of each unit that one task of this key may cost."""
-    rates, limits = feed.driver.limits.rates, dict[str, float]()
-    if rates is not None:
-        budgets = [
-            rates.pool,
-            *(rates.keys.find(it, feed.driver.clock.now()) for it in keys_in(key)),
-        ]
-        for meter in (meter for budget in budgets if budget for meter in budget.meters):
-            if (unit := meter.rate.unit) is not None:
-                limits[unit] = min(meter.rate.limit, limits.get(unit, inf))
-    return limits

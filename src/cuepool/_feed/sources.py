@@ -31,7 +31,7 @@ END: Final = Gap()
 NOTHING: Final = Gap()  # within a stage: this record gave no output, so go on to the next
 
 
-class Reader(Protocol):
+class Consumer(Protocol):
     def wake(self) -> None: ...
 
     def room(self) -> float:
@@ -43,7 +43,7 @@ class Source:
 
     runs_user_code = True  # `pull` does, or starts a task that does
 
-    def connect(self, reader: Reader) -> None:
+    def connect(self, reader: Consumer) -> None:
         """Say whom to wake."""
 
     def pull(self) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._driver.driver import Driver
 from .._feed.call import Call
-from .._feed.consuming import Claim, Consumable
+from .._feed.consuming import Consumable, SingleUse
 from .._feed.feed import Feed
 from .._feed.inputs import open_source
 from .._feed.plain_or_batched import feed_class, outlet_of, results_of
@@ -202,7 +202,7 @@ class Each(Consumable[T_co]):
     __slots__ = ("_collection",)
 
     def __init__(self, collection: Collection) -> None:
-        super().__init__(Claim())
+        super().__init__(SingleUse())
         self._collection = collection
 
     def _open_outlet(self, call: Call) -> Source:

@@ -645,7 +645,7 @@ class Pool:
         is_busy = driver.check_thread()
         yield driver
         if is_busy:
-            driver.advance(*driver.feeds)
+            driver.end_step(*driver.feeds)
 
     def resize(self, **options: Unpack[ResizeOptions]) -> None:
         """Change the limits that are given, while work goes on. No running task is stopped.

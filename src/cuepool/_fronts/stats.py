@@ -6,6 +6,7 @@ from asyncio import _get_running_loop
 
 from .._driver.driver import Driver
 from .._jobs.job import CANCELLED, FAILED, SUCCEEDED
+from .._scheduler.reasons import status_of, waits_for
 from .._values.any_of import AnyOf
 from .._values.checks import TaskKey
 from .._values.stats import KeyStats, PoolStats
@@ -16,7 +17,7 @@ def stats_of(driver: Driver, with_keys: bool) -> PoolStats:
     scheduler, limits, now = driver.scheduler, driver.limits, driver.clock.now()
 
     def stats_of_key(key: TaskKey, queued: int, running: int, retrying: int) -> KeyStats:
-        status = scheduler.status(key, now)
+        status = status_of(scheduler, key, now)
         return KeyStats(
             key,
             queued,
@@ -25,14 +26,14 @@ def stats_of(driver: Driver, with_keys: bool) -> PoolStats:
             status.held_for,
             status.breaker,
             status.shared_wait,
-            scheduler.waits_for(key, now),
+            waits_for(scheduler, key, now),
         )
 
     counts: dict[TaskKey, tuple[int, int, int]] = {}
     if with_keys:
         for lane in list(scheduler.lanes.values()):  # another thread may be changing them
             if lane.choices and not (lane.queued or lane.running or lane.retrying):
-                if scheduler.waits_for(lane.key, now):  # an `AnyOf` would use it otherwise
+                if waits_for(scheduler, lane.key, now):  # an `AnyOf` would use it otherwise
                     counts[lane.key] = 0, 0, 0
             elif type(lane.key) is not AnyOf:
                 counts[lane.key] = lane.queued, lane.running, lane.retrying
@@ -43,7 +44,7 @@ def stats_of(driver: Driver, with_keys: bool) -> PoolStats:
                 gate.sweep(now)
             for key in gate.held_keys(now):
                 counts.setdefault(key, (0, 0, 0))
-    status = scheduler.status(None, now)
+    status = status_of(scheduler, None, now)
     return PoolStats(
         queued=scheduler.queued,
         running=scheduler.running,
@@ -61,5 +62,5 @@ def stats_of(driver: Driver, with_keys: bool) -> PoolStats:
         held_for=status.held_for,
         breaker=status.breaker,
         shared_wait=status.shared_wait,
-        waiting_for=scheduler.waits_for(None, now),
+        waiting_for=waits_for(scheduler, None, now),
     )

@@ -70,7 +70,7 @@ class Tasks(Submitter):
         driver.submit(job)
         if driver.limits.bounds is not None and (excess := driver.limits.bounds.excess(job)):
             driver.fail_waiting(*excess)
-            driver.advance(excess[0].group)
+            driver.end_step(excess[0].group)
 
     def settled(self, job: Job) -> None:
         if self.live:
@@ -158,7 +158,7 @@ class Runs(Tasks):
             del self._leaving[job]
 
 
-class _Failure:
+class _UnseenError:
     """Reports a failure when the last chance to look at it goes, as asyncio.Task does."""
 
     __slots__ = ("error", "id", "loop", "seen", "traceback")
@@ -197,7 +197,7 @@ class TaskHandle(Generic[R_co]):
     def __init__(self, job: Job) -> None:
         self._job = job
         self._waiters: dict[Any, object] | None = None  # futures, each with its callback if any
-        self._failure: _Failure | None = None
+        self._failure: _UnseenError | None = None
 
     @property
     def _driver(self) -> Driver:
@@ -315,7 +315,7 @@ class TaskHandle(Generic[R_co]):
         self._waiters = None
         if job.outcome == FAILED:
             # The frames in its traceback may refer to the job, but never to the handle.
-            self._failure, job.value = _Failure(job, self._driver), None
+            self._failure, job.value = _UnseenError(job, self._driver), None
 
     def _outcome(self) -> R_co:
         job, failure = self._job, self._failure

@@ -1,6 +1,6 @@
 """A job, the group that it belongs to, and the lane of its key.
 
-These are records with no behaviour of their own to speak of. They refer to each other, so they
+These have little behaviour of their own. They refer to each other, so they
 share a file.
 """
 
@@ -378,7 +378,7 @@ class Group:
     def give_up(self, error: Exception) -> None:
         """More jobs would only fail, as when the breaker has given up. This is in mid-step."""
 
-    def proceed(self) -> None:
+    def act_on_news(self) -> None:
         """The step is over: act on what was noted. Only a group that `reads_input` is told."""
 
 

@@ -10,7 +10,7 @@ from .._values.errors import PoolValidationError
 from . import lines
 from .index import Index
 from .lines import Head, Header
-from .reader import Reader
+from .reader import JournalReader
 from .results import ClassSamples
 
 logger = logging.getLogger("cuepool")
@@ -42,7 +42,7 @@ class Contents:
         self._line_count = 0
         self._damaged = 0
 
-    def read(self, reader: Reader) -> Iterator[None]:
+    def read(self, reader: JournalReader) -> Iterator[None]:
         """Take in the lines that are not yet known, in short steps. Raises to refuse the file."""
         pause_at, damaged_before = self.end + _BYTES_IN_A_STEP, self._damaged
         self.ends_with_newline = True
@@ -69,7 +69,7 @@ class Contents:
         if self._damaged > max(_MOST_LOGGED, damaged_before):
             logger.warning("journal %s has %d damaged lines in all", reader.path, self._damaged)
 
-    def latest_heads(self, reader: Reader) -> Iterator[Head]:
+    def latest_heads(self, reader: JournalReader) -> Iterator[Head]:
         """Each item's latest line, oldest first. It is for an index with no claims."""
         yield from filter(None, map(reader.head_at, self.index.offsets()))
 

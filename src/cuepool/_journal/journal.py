@@ -14,7 +14,7 @@ from .._values.callables import accepts, require_call
 from .._values.errors import PoolValidationError
 from .contents import Contents
 from .file import open_regular
-from .reader import Reader
+from .reader import JournalReader
 from .results import ResultLoader
 
 
@@ -182,7 +182,7 @@ def _checked_token(option: str, token: object) -> str | None:
 
 
 def _entries(path: str, trust: bool) -> Iterator[JournalEntry]:
-    with closing(Reader(path, open_regular(path, "r"))) as reader:
+    with closing(JournalReader(path, open_regular(path, "r"))) as reader:
         contents = Contents()
         for _ in contents.read(reader):
             pass

@@ -9,7 +9,7 @@ from . import lines
 from .lines import Head
 
 
-class Reader:
+class JournalReader:
     def __init__(self, path: str, file: RawIOBase) -> None:
         self.path = path
         self._file = BufferedReader(file)

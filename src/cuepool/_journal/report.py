@@ -18,7 +18,7 @@ from .contents import Contents
 from .file import open_regular
 from .lines import Head
 from .plain import plain_value
-from .reader import Reader
+from .reader import JournalReader
 
 logger = logging.getLogger("cuepool")
 
@@ -30,8 +30,8 @@ _UNITS = [("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)]
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[tuple[Reader, Contents]]:
-    with closing(Reader(path, open_regular(path, "r"))) as reader:
+def _opened(path: str) -> Iterator[tuple[JournalReader, Contents]]:
+    with closing(JournalReader(path, open_regular(path, "r"))) as reader:
         contents = Contents()
         for _ in contents.read(reader):
             pass

@@ -33,7 +33,7 @@ from .file import Writer
 from .identity import JobIdentity
 from .journal import Journal
 from .lines import Header
-from .reader import Reader
+from .reader import JournalReader
 from .results import ResultLoader, ResultWriter
 from .shared_parts import SharedParts, Snapshot
 
@@ -74,7 +74,7 @@ class Entry:
 class JournalRun:
     """Every method raises `PoolError` for what must stop the call."""
 
-    _reader: Reader  # from `open` on
+    _reader: JournalReader  # from `open` on
 
     def __init__(self, journal: Journal, fn: Callable[..., Any]) -> None:
         self._journal = journal
@@ -97,7 +97,7 @@ class JournalRun:
     def open(self) -> Iterator[None]:
         """Lock and index the file. It is not written until all of it has been accepted."""
         journal = self._journal
-        self._reader = Reader(journal.path, self._writer.lock())
+        self._reader = JournalReader(journal.path, self._writer.lock())
         self._contents = contents = take_kept(journal.path, self._stamp()) or self._contents
         yield from contents.read(self._reader)
         is_new = not contents.version

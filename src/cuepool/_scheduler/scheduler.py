@@ -22,7 +22,7 @@ from math import inf
 from typing import Final
 
 from .._gates.expiries import Expiries
-from .._gates.gate import EPSILON, NO_STATUS, Gate, Status, Wait
+from .._gates.gate import EPSILON, Gate, Wait
 from .._jobs.job import (
     BACKOFF,
     CANCELLED,
@@ -48,12 +48,11 @@ TRANSITIONS: Final[dict[int, set[int]]] = {
     RUNNING: {BACKOFF, SUCCEEDED, FAILED, CANCELLED},
     BACKOFF: {DUE, SUCCEEDED, FAILED, CANCELLED},  # `on_fail` can supply a value
     DUE: {RUNNING, FAILED, CANCELLED},
-    SUCCEEDED: {RUNNING},  # only as the record of another job: see `restart`
+    SUCCEEDED: {RUNNING},  # only when its `Job` is reused: see `restart`
 }
 
 # In place of a gate's answer, for a job that it has failed. The line goes on.
 _REFUSED: Final = Wait("slots", "job")
-_MOST_KEYS_ASKED: Final = 64
 
 
 class Scheduler:
@@ -74,10 +73,10 @@ class Scheduler:
         self.wakes_at = inf
         self.head_waits_for: WaitReason | None = None  # the gate that has stopped the line
 
-        self._line = order
+        self.line = order
         self._borrowers: dict[Job, None] = {}  # they need no slot, so they have a line of their own
         self._arrivals: dict[float, int] = {}  # how many queued jobs came at each instant
-        self._parked: dict[Group, OldestFirst | InTurn] = {}  # held back by their own group
+        self.parked: dict[Group, OldestFirst | InTurn] = {}  # held back by their own group
         self._held_lanes: Expiries[Lane] = Expiries()  # held back by a gate, until then
         self._passed_over: list[Job] = []  # within one `dispatch`
         self._stopped_head: Job | None = None  # by a gate, in the latest one
@@ -125,7 +124,7 @@ class Scheduler:
                     job.previous.next = job
             elif state > RUNNING:
                 job.lane = None
-            self._review(lane)
+            self._update_lane(lane)
 
     def _change_lanes(self, job: Job, lane: Lane, before: int) -> Lane:
         """A job with an `AnyOf` is in one key's lane while it runs, and otherwise in its choice."""
@@ -134,15 +133,15 @@ class Scheduler:
         if job.state == RUNNING:
             lane.running += 1
             job.lane = self.lanes[job.key]
-            self._review(lane)
+            self._update_lane(lane)
         elif before == RUNNING:
             job.lane = choice = labels.choice
             choice.running -= 1
             if job.state == BACKOFF and choice.key is not labels.any_of:
                 job.lane = labels.choice = self.lane_of(labels.any_of)
-            self._review(lane)
+            self._update_lane(lane)
             if job.lane is not choice:
-                self._review(choice)
+                self._update_lane(choice)
         elif job.state == DUE:
             job.key = labels.any_of
         assert job.lane is not None
@@ -183,12 +182,12 @@ class Scheduler:
                 lane.due.remove(job)
         if job.state > RUNNING:
             self._left_early += 1
-            if self._left_early > 64 + len(self._line) // 2:
+            if self._left_early > 64 + len(self.line) // 2:
                 self._sweep_line()
 
     def _line_up(self, job: Job) -> None:
         if job.group.slots:
-            self._line.push(job)
+            self.line.push(job)
         else:
             self._borrowers[job] = None
 
@@ -206,7 +205,7 @@ class Scheduler:
         # A job with nobody ahead of it need not join the line to be first.
         if (
             self.running < self.limit
-            and not ((self.queued or self.retrying) and (self._parked or self._line))
+            and not ((self.queued or self.retrying) and (self.parked or self.line))
             and (lane is None or (not lane.queued and lane.running + lane.retrying < lane.limit))
             and not job.group.is_limited
             and (not (self.gates or type(lane) is Choice) or self._pass_gates(job, now) is None)
@@ -222,7 +221,7 @@ class Scheduler:
     def _is_behind_gate(self, newcomer: Job) -> bool:
         """Whether a gate has stopped the line at a job that stays ahead: no need to ask again."""
         head = self._stopped_head
-        return head is not None and head.state <= DUE and not self._line.may_pass(newcomer, head)
+        return head is not None and head.state <= DUE and not self.line.may_pass(newcomer, head)
 
     def dispatch(self, now: float) -> None:
         """Grant free slots to the best jobs that may start."""
@@ -232,9 +231,9 @@ class Scheduler:
             for borrower in borrowers:
                 self._try_to_start(borrower, now)
         while self.running < self.limit:
-            if self._parked:
+            if self.parked:
                 self._unpark()
-            job = self._line.pop()
+            job = self.line.pop()
             if job is None or not self._try_to_start(job, now):
                 self._stopped_head = job
                 break
@@ -277,9 +276,9 @@ class Scheduler:
         return wait is None or (was_in_line and lane is not None and lane.offered is None)
 
     def restart(self, job: Job, now: float) -> bool:
-        """The one fast path: start a feed's next job in the record of one that has succeeded.
+        """Start a feed's next item in the `Job` of one that has succeeded.
 
-        With nobody waiting there is no choice to make, so the job needs no record of its own and
+        With nobody waiting there is no choice to make, so the item needs no `Job` of its own and
         no place in line. If the old one is still RUNNING, its slot passes straight on. `job.key`
         is already the new job's. False changes nothing: submit it in the usual way then.
         """
@@ -379,14 +378,14 @@ class Scheduler:
     def _park(self, job: Job) -> None:
         if job.lane is not None:
             job.lane.offered = None
-        if job.group not in self._parked:
-            is_by_age = job.lane is None or isinstance(self._line, OldestFirst)
-            self._parked[job.group] = OldestFirst() if is_by_age else InTurn()
-        self._parked[job.group].push(job)
+        if job.group not in self.parked:
+            is_by_age = job.lane is None or isinstance(self.line, OldestFirst)
+            self.parked[job.group] = OldestFirst() if is_by_age else InTurn()
+        self.parked[job.group].push(job)
 
     def _unpark(self) -> None:
         """Put back in line the best parked job of each group that can take one again."""
-        for group, parked in list(self._parked.items()):
+        for group, parked in list(self.parked.items()):
             while group.may_start(None) and (job := parked.pop()) is not None:
                 if job.state > DUE:
                     continue
@@ -397,11 +396,11 @@ class Scheduler:
                 if job.lane.offered is job:
                     break
             if not parked:
-                del self._parked[group]
+                del self.parked[group]
 
     def _sweep_line(self) -> None:
         self._left_early = 0
-        self._line.keep(lambda job: job.state <= DUE)
+        self.line.keep(lambda job: job.state <= DUE)
 
     # Keys
 
@@ -415,7 +414,7 @@ class Scheduler:
         # The function that gives the limit may itself have added a job with this key.
         return self.lanes.setdefault(key, lane)
 
-    def _review(self, lane: Lane) -> None:
+    def _update_lane(self, lane: Lane) -> None:
         """Call after any change to a lane."""
         if lane.queued or lane.retrying or lane.choices:
             self._offer(lane)
@@ -434,7 +433,7 @@ class Scheduler:
                 assert member.choices is not None
                 del member.choices[lane]
                 member.choices = member.choices or None
-                self._review(member)
+                self._update_lane(member)
 
     def _offer(self, lane: Lane) -> None:
         if lane.choices:
@@ -458,13 +457,13 @@ class Scheduler:
 
     def release_key(self, lane: Lane) -> None:
         lane.retrying -= 1
-        self._review(lane)
+        self._update_lane(lane)
 
     # The pool as a whole
 
     def set_order(self, order: Order) -> None:
         """Before the first job."""
-        self._line = order
+        self.line = order
 
     def set_limit(self, concurrency: int, *, paused: bool) -> None:
         self.concurrency, self.is_paused = concurrency, paused
@@ -476,16 +475,16 @@ class Scheduler:
         self.lanes.clear()
         self.refused.clear()
         self._arrivals.clear()
-        self._line.keep(lambda job: False)
-        self.rest()
+        self.line.keep(lambda job: False)
+        self.drop_stale_entries()
 
-    def rest(self) -> None:
+    def drop_stale_entries(self) -> None:
         """With no job left, let go of what still refers to past ones."""
         self.ready.clear()
         self._stopped_head = self.head_waits_for = None
-        if self._line:
+        if self.line:
             self._sweep_line()
-        self._parked.clear()
+        self.parked.clear()
         self._borrowers.clear()
         self._held_lanes.clear()
         self.wakes_at = inf
@@ -497,12 +496,12 @@ class Scheduler:
     @property
     def has_idle_slot(self) -> bool:
         """Whether a slot is free, and no job that is waiting could take it."""
-        return self.running < self.limit and not self._line
+        return self.running < self.limit and not self.line
 
     def has_rival(self, job: Job) -> bool:
         """For a job that the gates are asked about: whether another could start in its place."""
         lane = job.lane
-        return bool(self._line) or (lane is not None and lane.queued > (job.state == QUEUED))
+        return bool(self.line) or (lane is not None and lane.queued > (job.state == QUEUED))
 
     def oldest_wait(self, now: float) -> float:
         """For how long the oldest queued job has waited."""
@@ -510,11 +509,11 @@ class Scheduler:
 
     @property
     def has_parked_jobs(self) -> bool:
-        return bool(self._parked)
+        return bool(self.parked)
 
     def upcoming(self, most: int) -> list[Job]:
         """Some of the jobs in line, roughly those that come next."""
-        return [job for job in islice(self._line, most) if job.state <= DUE]
+        return [job for job in islice(self.line, most) if job.state <= DUE]
 
     def startable(self, key: Hashable, skip: int = 0) -> Iterator[Job]:
         """The waiting jobs of a key, or with None of all, that their key and group would let go.
@@ -534,82 +533,19 @@ class Scheduler:
                 yield from each.startable(skip)
 
     def _round_the_line(self, skip: int) -> Iterator[Job]:
-        lines = self._line, *self._parked.values()
+        lines = self.line, *self.parked.values()
         start = skip % (sum(map(len, lines)) or 1)
         for job in chain(islice(chain(*lines), start, None), islice(chain(*lines), start)):
             if job.state > DUE:
                 continue
             if job.lane is None:
                 yield job
-            elif job.lane.offered is job or job.group in self._parked:
+            elif job.lane.offered is job or job.group in self.parked:
                 yield from job.lane.startable(skip)
-
-    # Why work waits
-
-    def status(self, key: Hashable, now: float) -> Status:
-        """What all the gates show of one key, or with None of the pool. The first gate wins."""
-        shown = [it for gate in self.gates if (it := gate.status(key, now)) is not NO_STATUS]
-        fields = zip(NO_STATUS, *shown, strict=True)
-        status = Status(
-            *(next((it for it in rest if it != usual), usual) for usual, *rest in fields)
-        )
-        return status._replace(held_for=max((it.held_for for it in shown), default=0.0))
-
-    def waits_for(self, key: Hashable, now: float) -> WaitReason | None:
-        """What holds back the next job of one key, or with None of the pool."""
-        if self.is_paused:
-            return "pause"
-        for scope in (None,) if key is None else (key, None):
-            if reason := self.status(scope, now).waiting_for:
-                return reason
-        if key is not None:
-            lane = self.lanes.get(key)
-            return None if lane is None else self._lane_waits_for(lane)
-        if self._line and (self.queued or self.retrying):
-            return self._line_waits_for()
-        if self._parked:
-            return "buffer"
-        # Another thread may be changing the lanes, so copy some in one go.
-        lanes = list(islice(self.lanes.values(), _MOST_KEYS_ASKED))
-        for lane in lanes:
-            if lane.queued or lane.retrying:
-                return self.waits_for(lane.key, now)
-        return "key" if self.queued else "backoff" if self.retrying else None
-
-    def job_waits_for(self, job: Job, now: float) -> WaitReason | None:
-        if job.state == BACKOFF:
-            return self.status(job.key, now).waiting_for or "backoff"
-        reason = self.waits_for(job.key, now)
-        # Behind a task of its key that is in backoff, it is the key that it waits for.
-        return "key" if reason == "backoff" and job.lane is not None else reason
-
-    def _lane_waits_for(self, lane: Lane) -> WaitReason | None:
-        if not (lane.queued or lane.retrying):
-            # A key of an `AnyOf` has no jobs of its own waiting.
-            is_wanted = any(it.queued or it.due for it in lane.choices or ())
-            if not is_wanted:
-                return None
-            is_held = lane.wakes_at < inf
-            return (
-                "key"
-                if lane.running >= lane.limit
-                else lane.waits_for
-                if is_held
-                else self._line_waits_for()
-            )
-        if lane.offered is not None:
-            return self._line_waits_for()
-        job = lane.next_to_start()
-        if job is None:
-            return "key" if lane.running >= lane.limit else "backoff"
-        return "buffer" if job.group in self._parked else lane.waits_for
-
-    def _line_waits_for(self) -> WaitReason:
-        return (self.running < self.limit and self.head_waits_for) or "slots"
 
     def waiting(self) -> list[Job]:
         """Every job that is QUEUED or DUE, best first."""
-        in_line = chain(self._line, self._borrowers, *self._parked.values())
+        in_line = chain(self.line, self._borrowers, *self.parked.values())
         jobs = [job for job in dict.fromkeys(in_line) if job.lane is None and job.state <= DUE]
         for lane in self.lanes.values():
             jobs += lane.waiting()

@@ -20,6 +20,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from .._values.forks import on_fork
 from .folder import folder_of, make_private
 from .ledger import MAX_CLOCK_STEP, transact
 from .protocol import FORMAT, SECOND, Misconfigured, Reply, Request, StoreDown, WrongFormat
@@ -50,12 +51,11 @@ _TIMEOUT = 3.0
 
 # A child that was forked in mid-transaction would take the file for locked for ever.
 _in_transaction = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_in_transaction.acquire,
-        after_in_parent=_in_transaction.release,
-        after_in_child=_in_transaction.release,
-    )
+on_fork(
+    before=_in_transaction.acquire,
+    after_in_parent=_in_transaction.release,
+    after_in_child=_in_transaction.release,
+)
 
 
 class _Damaged(Exception):

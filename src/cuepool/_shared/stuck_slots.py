@@ -15,6 +15,7 @@ from typing import Final
 from .._driver.driver import Driver
 from .._driver.submitter import Submitter
 from .._jobs.job import Job, Terms, Work
+from .._scheduler.reasons import status_of
 from .gate import SharedGate
 from .option import Shared
 
@@ -81,5 +82,4 @@ class StuckSlots:
 
 def _waits_for_slots(driver: Driver) -> bool:
     """Whether the store has said that all the slots are taken."""
-    gate = driver.limits.shared
-    return gate is not None and gate.status(None, driver.clock.now()).shared_wait == "slots"
+    return status_of(driver.scheduler, None, driver.clock.now()).shared_wait == "slots"

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._feed.call import Call
 from .._feed.inputs import AsyncSource
-from .._feed.sources import Reader
+from .._feed.sources import Consumer
 from .._values.errors import FatalError, PoolCancelledError, chained
 
 
@@ -19,7 +19,7 @@ class Awaiter(AsyncSource):
     is_input = False
 
     def __init__(
-        self, call: Call, reader: Reader, on_fatal: Callable[[], None] | None = None
+        self, call: Call, reader: Consumer, on_fatal: Callable[[], None] | None = None
     ) -> None:
         super().__init__(call, self)
         self.connect(reader)

@@ -13,7 +13,7 @@ from .._values import checks
 from .._values.batch import Batch, weight_of
 from .._values.context import RecordContext
 from .._values.errors import FatalError, without_first_frame
-from .stages import Head, Opener, Scope, Stage
+from .stages import Downstream, Head, Opener, Stage
 from .steps import record_error
 
 
@@ -23,9 +23,9 @@ class Batching(Stage):
         limits: Batch,
         key: Callable[[Any], Any] | None,
         open_upstream: Opener,
-        scope: Scope,
+        downstream: Downstream,
     ) -> None:
-        super().__init__(open_upstream(scope._replace(yields=False)), scope)
+        super().__init__(open_upstream(downstream._replace(yields=False)), downstream)
         self._limits = limits
         self._key = key
         self._measures = key is not None or limits.weight is not None
@@ -33,8 +33,10 @@ class Batching(Stage):
         is_inert = not self._measures and type(head) is Head and head.is_inert
         self._pull_many = cast(Head, head).pull_many if is_inert else None
         # Otherwise each error that is going to be handled would cut every key's batch short.
-        self._errors_overtake = scope.handled and key is not None
-        self._open = OpenBatches(scope.call.loop, limits, OpenBatch, self._emit, self._wake_reader)
+        self._errors_overtake = downstream.handled and key is not None
+        self._open = OpenBatches(
+            downstream.call.loop, limits, OpenBatch, self._emit, self._wake_reader
+        )
         # What goes out next: values or a gap, with their context, or else the source's error.
         self._ready: deque[tuple[Any, Any]] = deque()
         self._error: Exception | None = None

@@ -44,7 +44,7 @@ from .._values.retry import calls_user_code
 from .._values.signal import AbortSignal
 from .failure import FailureHandler
 from .on_fail import LateVerdict, ask_on_fail
-from .stages import Opener, Scope
+from .stages import Downstream, Opener
 from .steps import UserFunction, check_function
 
 T = TypeVar("T")
@@ -106,7 +106,7 @@ def _check_concurrency(value: Any, buffer: int | None, pool: Pool | None) -> int
     return None if value is ... and pool is not None else least
 
 
-def open_map_async(settings: Settings, open_upstream: Opener, scope: Scope) -> Outlet:
+def open_map_async(settings: Settings, open_upstream: Opener, downstream: Downstream) -> Outlet:
     pool, recipe = settings.pool, settings.recipe
     if isinstance(pool, PoolFront):
         raise PoolValidationError(
@@ -118,9 +118,11 @@ def open_map_async(settings: Settings, open_upstream: Opener, scope: Scope) -> O
         driver, inherited = pool._driver, pool._terms
     driver.bind()
     terms = check_terms(driver, inherited, settings.options)
-    rules, sink = _RecordRules(settings, terms, scope), QueueSink(settings.ordered)
-    upstream = open_upstream(Scope(scope.call, rules.tracks_records, scope.handled, yields=True))
-    feed = feed_class(recipe)(scope.call, driver, terms, recipe, upstream, rules, sink)
+    rules, sink = _RecordRules(settings, terms, downstream), QueueSink(settings.ordered)
+    upstream = open_upstream(
+        Downstream(downstream.call, rules.tracks_records, downstream.handled, yields=True)
+    )
+    feed = feed_class(recipe)(downstream.call, driver, terms, recipe, upstream, rules, sink)
     return outlet_of(feed, sink)
 
 
@@ -131,7 +133,7 @@ async def _ask_and_record(
     verdict = await ask_on_fail(handler, job, error, record, answer)
     feed = job.group
     if verdict[0] == SUCCEEDED and isinstance(feed, Feed) and feed.journal is not None:
-        feed.journal.record(job, FAILED, error)
+        feed.journal.store(job, FAILED, error)
     return verdict
 
 
@@ -139,9 +141,9 @@ class _RecordRules(Rules[Feed]):
     timeout_error = MapAsyncTimeoutError
     stop_halts_call = True
 
-    def __init__(self, settings: Settings, terms: Terms, scope: Scope) -> None:
+    def __init__(self, settings: Settings, terms: Terms, downstream: Downstream) -> None:
         self._handler = settings.on_fail
-        self.handles_errors = scope.handled
+        self.handles_errors = downstream.handled
         self._owns_driver = settings.pool is None
         # A lease that runs out aborts the signal of an attempt, as a timeout does.
         self._is_leased = isinstance(settings.pool, Pool) and any(
@@ -153,7 +155,7 @@ class _RecordRules(Rules[Feed]):
         ask = ask_on_fail if settings.recipe.journal is None else _ask_and_record
         self.on_fail = settings.on_fail and partial(ask, settings.on_fail)
         self.tracks_records = bool(
-            scope.tracked
+            downstream.tracked
             or settings.recipe.wants_ctx
             or settings.on_fail
             or (terms.retry and calls_user_code(terms.retry))
@@ -241,14 +243,14 @@ class _RecordRules(Rules[Feed]):
                 self._make_record_error(feed, job)
             feed.deliver(job)
             late.close()
-            feed.proceed()
+            feed.act_on_news()
 
         def release() -> None:
             self._late.remove(late)
             feed.undecided -= 1
             if lane is not None:
                 driver.scheduler.release_key(lane)
-                driver.advance()
+                driver.end_step()
 
         assert job.record is not None
         job.record._signal = self._stopping

@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any
 
 from .._driver.clock import TimeSlice
-from .._feed.sources import END, WAIT, Gap, Reader, Source
+from .._feed.sources import END, WAIT, Consumer, Gap, Source
 from .._values.errors import FatalError
 
 
@@ -32,13 +32,13 @@ class Merge(Source):
 
     def __init__(self, sources: list[Source], time_slice: TimeSlice) -> None:
         self._slice = time_slice
-        self._resting = False
+        self._is_yielding = False
         self._branches = [_Branch(self, source) for source in sources]
         self.turns = deque(self._branches)
         self._left = len(sources)
         self._error: BaseException | None = None
 
-    def connect(self, reader: Reader) -> None:
+    def connect(self, reader: Consumer) -> None:
         self.reader = reader
         for branch in self._branches:
             branch.source.connect(branch)
@@ -47,7 +47,7 @@ class Merge(Source):
         while self.turns:
             if self._slice.is_over():
                 # If each source yielded for itself, the first to wake would use up every turn.
-                return self._rest()
+                return self._yield_to_loop()
             branch = self.turns.popleft()
             branch.in_turn = False
             if branch.ended:
@@ -76,14 +76,14 @@ class Merge(Source):
                 self._error = None
         return END
 
-    def _rest(self) -> Gap:
-        if not self._resting:
-            self._resting = True
+    def _yield_to_loop(self) -> Gap:
+        if not self._is_yielding:
+            self._is_yielding = True
             self._slice.loop.call_soon(self._go_on)
         return WAIT
 
     def _go_on(self) -> None:
-        self._resting = False
+        self._is_yielding = False
         self.reader.wake()
 
     def _rejoin(self, branch: _Branch) -> None:

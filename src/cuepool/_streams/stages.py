@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .._feed.call import Call
 from .._feed.inputs import SyncSource, open_source
-from .._feed.sources import END, WAIT, Gap, Reader, Source
+from .._feed.sources import END, WAIT, Consumer, Gap, Source
 from .._values.context import RecordContext
 from .._values.signal import AbortSignal, call_from_anywhere, listen, unlisten
 
@@ -17,8 +17,8 @@ _MOST_AT_ONCE = 10_000  # between two looks
 _MOST_SKIPPED_AT_ONCE = 256  # a source on another thread holds them all in memory
 
 
-class Scope(NamedTuple):
-    """A chain is opened from its end, and each stage passes a scope to the one before it."""
+class Downstream(NamedTuple):
+    """A chain is opened from its end, and each stage passes one of these to the one before it."""
 
     call: Call
     tracked: bool = False  # a later stage looks at record contexts, so they have to exist
@@ -26,8 +26,8 @@ class Scope(NamedTuple):
     yields: bool = False  # the next stage, a `map_async` or a merge, yields to the loop itself
 
 
-Opener: TypeAlias = Callable[[Scope], Source]
-Operator: TypeAlias = Callable[[Opener, Scope], Source]
+Opener: TypeAlias = Callable[[Downstream], Source]
+Operator: TypeAlias = Callable[[Opener, Downstream], Source]
 
 
 class Stage(Source):
@@ -35,13 +35,13 @@ class Stage(Source):
 
     wake: Callable[[], None]  # its reader's own, since a stage does nothing until it is pulled
 
-    def __init__(self, upstream: Source, scope: Scope) -> None:
+    def __init__(self, upstream: Source, downstream: Downstream) -> None:
         self.upstream = upstream
-        self.call = scope.call
+        self.call = downstream.call
         self.signal = AbortSignal()  # what its records see as ctx.signal
-        self.tracked = scope.tracked
+        self.tracked = downstream.tracked
 
-    def connect(self, reader: Reader) -> None:
+    def connect(self, reader: Consumer) -> None:
         self.reader = reader
         self.wake = reader.wake
         self.upstream.connect(self)
@@ -59,15 +59,15 @@ class Stage(Source):
 class Head(Stage):
     """Gives each record its context, and keeps an input that never waits from holding the loop."""
 
-    def __init__(self, items: Any, scope: Scope) -> None:
-        super().__init__(open_source(scope.call, items), scope)
-        self._yields = type(self.upstream) is SyncSource and not scope.yields
-        self._slice = scope.call.slice
+    def __init__(self, items: Any, downstream: Downstream) -> None:
+        super().__init__(open_source(downstream.call, items), downstream)
+        self._yields = type(self.upstream) is SyncSource and not downstream.yields
+        self._slice = downstream.call.slice
         self._unchecked = 0
         # Its items need no work each: a list, say, whose records have no contexts.
         self.is_inert = self._yields and not (self.tracked or self.upstream.runs_user_code)
 
-    def connect(self, reader: Reader) -> None:
+    def connect(self, reader: Consumer) -> None:
         self.reader = reader
         self.upstream.connect(reader)
 
@@ -93,16 +93,18 @@ class Head(Stage):
         return self.upstream.pull_many(min(most, _MOST_AT_ONCE))
 
 
-def open_head(items: Any, scope: Scope) -> Source:
-    yields = scope.yields or (scope.call.may_read_inline and hasattr(type(items), "__aiter__"))
-    if yields and not scope.tracked:
-        return open_source(scope.call, items)
-    return Head(items, scope)
+def open_head(items: Any, downstream: Downstream) -> Source:
+    yields = downstream.yields or (
+        downstream.call.may_read_inline and hasattr(type(items), "__aiter__")
+    )
+    if yields and not downstream.tracked:
+        return open_source(downstream.call, items)
+    return Head(items, downstream)
 
 
 class Take(Stage):
-    def __init__(self, count: int, open_upstream: Opener, scope: Scope) -> None:
-        super().__init__(open_upstream(scope._replace(yields=False)), scope)
+    def __init__(self, count: int, open_upstream: Opener, downstream: Downstream) -> None:
+        super().__init__(open_upstream(downstream._replace(yields=False)), downstream)
         self._left = count
 
     def room(self) -> float:
@@ -122,8 +124,8 @@ class Take(Stage):
 
 
 class Skip(Stage):
-    def __init__(self, count: int, open_upstream: Opener, scope: Scope) -> None:
-        super().__init__(open_upstream(scope._replace(yields=False)), scope)
+    def __init__(self, count: int, open_upstream: Opener, downstream: Downstream) -> None:
+        super().__init__(open_upstream(downstream._replace(yields=False)), downstream)
         self._left = count
 
     def room(self) -> float:
@@ -138,12 +140,12 @@ class Skip(Stage):
 
 
 class TakeUntil(Stage):
-    def __init__(self, until: AbortSignal, open_upstream: Opener, scope: Scope) -> None:
-        super().__init__(open_upstream(scope._replace(yields=False)), scope)
+    def __init__(self, until: AbortSignal, open_upstream: Opener, downstream: Downstream) -> None:
+        super().__init__(open_upstream(downstream._replace(yields=False)), downstream)
         self._until = until
         self._closed = False
 
-    def connect(self, reader: Reader) -> None:
+    def connect(self, reader: Consumer) -> None:
         super().connect(reader)
         listen(self._until, self._notice)
 

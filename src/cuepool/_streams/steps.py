@@ -20,7 +20,7 @@ from .._values.errors import (
 )
 from .awaiter import Awaiter
 from .failure import Failure, take_decisions
-from .stages import Head, Opener, Scope, Stage
+from .stages import Downstream, Head, Opener, Stage
 
 
 class UserFunction(NamedTuple):
@@ -54,11 +54,13 @@ class Step(Stage):
     handles_errors = False
     emit: Callable[[Any, Any], Any] | None = None
 
-    def __init__(self, function: UserFunction, open_upstream: Opener, scope: Scope) -> None:
-        before = Scope(
-            scope.call,
-            tracked=scope.tracked or function.wants_ctx or self.needs_context,
-            handled=scope.handled or self.handles_errors,
+    def __init__(
+        self, function: UserFunction, open_upstream: Opener, downstream: Downstream
+    ) -> None:
+        before = Downstream(
+            downstream.call,
+            tracked=downstream.tracked or function.wants_ctx or self.needs_context,
+            handled=downstream.handled or self.handles_errors,
         )
         super().__init__(open_upstream(before), before)
         self._fn, self._wants_ctx = function
@@ -214,7 +216,7 @@ class FlatMap(Step):
 
     def emit(self, value: Any, result: Any) -> Any:
         checks.items("the result of flat_map", result)
-        self._children = Head(result, Scope(self.call))
+        self._children = Head(result, Downstream(self.call))
         self._children.connect(self)
         if self.closed:
             self._children.close(None)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from .._feed.call import Call
-from .._feed.consuming import Claim, Consumable
+from .._feed.consuming import Consumable, SingleUse
 from .._feed.sources import Source
 from .._fronts.collections import Each
 from .._fronts.options import Items, Progress, check_progress
@@ -15,7 +15,7 @@ from .._values import checks
 from .boundaries import Timing
 from .merge import Merge
 from .operators import Operators, is_plain, keeps_count
-from .stages import Opener, Operator, Scope, open_head
+from .stages import Downstream, Opener, Operator, open_head
 from .terminal import Terminal
 
 T = TypeVar("T")
@@ -53,9 +53,9 @@ class Stream(Operators, Consumable[T_co]):
     __slots__ = ("_is_plain", "_open", "_sized", "_timing")
 
     def __init__(
-        self, open: Opener, claim: Claim, sized: object, is_plain: bool, timing: Timing
+        self, open: Opener, single_use: SingleUse, sized: object, is_plain: bool, timing: Timing
     ) -> None:
-        Consumable.__init__(self, claim)
+        Consumable.__init__(self, single_use)
         self._open = open
         self._sized = sized  # the source, while one value comes out for each that goes in
         self._is_plain = is_plain  # one source and plain operators: the consumer can read it
@@ -68,19 +68,19 @@ class Stream(Operators, Consumable[T_co]):
             sized = sized if keeps_count(operator) else None
             timing = timing.after(operator)
         stays_plain = self._is_plain and all(map(is_plain, operators))
-        return type(self)(open, self._claim, sized, stays_plain, timing)
+        return type(self)(open, self._single_use, sized, stays_plain, timing)
 
     def _open_outlet(self, call: Call) -> Source:
         call.may_read_inline = self._is_plain
-        return self._open(Scope(call))
+        return self._open(Downstream(call))
 
-    def _open_within(self, scope: Scope) -> Source:
+    def _open_within(self, downstream: Downstream) -> Source:
         """Become part of another stream's chain."""
-        self._claim.take()
-        if self._claim.call is not None:
-            return open_head((), scope)
-        self._claim.call = scope.call
-        return self._open(scope)
+        self._single_use.take()
+        if self._single_use.call is not None:
+            return open_head((), downstream)
+        self._single_use.call = downstream.call
+        return self._open(downstream)
 
     def to_list(
         self, *, progress: bool | str = False, total: int | None = None
@@ -113,7 +113,7 @@ class Stream(Operators, Consumable[T_co]):
     async def _consume(
         self, keep: Callable[[Any], object] | None, result: T, progress: Progress | None
     ) -> T:
-        self._claim.take()
+        self._single_use.take()
         call = self._open_call()
         terminal = Terminal(call, keep)
         if progress and not call.closed:
@@ -164,7 +164,7 @@ def stream(source: Items[T]) -> Stream[T]:
         ```
     """
     open = _opener_of("source", source)
-    return Stream(open, Claim(), source, not isinstance(source, Stream), _timing_of(source))
+    return Stream(open, SingleUse(), source, not isinstance(source, Stream), _timing_of(source))
 
 
 def merge(*sources: Items[T]) -> Stream[T]:
@@ -188,8 +188,10 @@ def merge(*sources: Items[T]) -> Stream[T]:
     """
     openers = [_opener_of("each source", source) for source in sources]
 
-    def open(scope: Scope) -> Source:
-        return Merge([opener(scope._replace(yields=True)) for opener in openers], scope.call.slice)
+    def open(downstream: Downstream) -> Source:
+        return Merge(
+            [opener(downstream._replace(yields=True)) for opener in openers], downstream.call.slice
+        )
 
     batched_by = next(filter(None, (_timing_of(source).batched_by for source in sources)), None)
-    return Stream(open, Claim(), None, False, Timing("merge()", batched_by))
+    return Stream(open, SingleUse(), None, False, Timing("merge()", batched_by))

@@ -19,6 +19,7 @@ from .._driver.driver import Driver
 from .._feed.ending import READING
 from .._jobs.job import BACKOFF as IN_BACKOFF
 from .._jobs.job import NEW, RUNNING, Job
+from .._scheduler.reasons import status_of
 from .._values.stats import WaitReason
 from .causes import (
     ADAPTIVE,
@@ -123,7 +124,7 @@ class Bottlenecks:
         scheduler = self._scheduler
         if not (scheduler.gates and (scheduler.queued or scheduler.retrying)):
             return None
-        return _CAUSES.get(scheduler.status(key, self._driver.clock.now()).waiting_for)
+        return _CAUSES.get(status_of(scheduler, key, self._driver.clock.now()).waiting_for)
 
     def _cause_at_head(self) -> Cause | None:
         """The gate that has stopped the line, although a slot is free."""

@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from .outcome import OUTCOMES, UNFINISHED
-from .record import Attempt, Record, Track
+from .snapshot import PastAttempt, Snapshot, Track
 from .summary import headline, summarise, verdict
 from .text import plain, shortened
 
@@ -44,42 +44,42 @@ _CHARACTERS_ACROSS = 150
 _STEPS_OF_THROUGHPUT = 100
 
 
-def write_picture(record: Record, path: Path) -> None:
+def write_picture(snapshot: Snapshot, path: Path) -> None:
     # A user's own style could send keys through LaTeX.
     with style.context(["default", _STYLE]):
-        count = max(len(record.tracks), 1)
+        count = max(len(snapshot.tracks), 1)
         figure = Figure(figsize=(_INCHES, 5.6 * count), layout="constrained")
-        if record.tracks:
+        if snapshot.tracks:
             axes = figure.subplots(2 * count, sharex=True, height_ratios=[5, 2] * count)
-            for track, top, bottom in zip(record.tracks, axes[::2], axes[1::2], strict=True):
-                _Panels(record, track).draw(top, bottom)
+            for track, top, bottom in zip(snapshot.tracks, axes[::2], axes[1::2], strict=True):
+                _Panels(snapshot, track).draw(top, bottom)
         else:
-            figure.suptitle(summarise(record))
+            figure.suptitle(summarise(snapshot))
         figure.savefig(path, dpi=110)
 
 
 class _Panels:
-    def __init__(self, record: Record, track: Track) -> None:
-        self._record, self._track = record, track
-        self._end = max(it.end for it in record.tracks) or 0.001
+    def __init__(self, snapshot: Snapshot, track: Track) -> None:
+        self._snapshot, self._track = snapshot, track
+        self._end = max(it.end for it in snapshot.tracks) or 0.001
         units = [("hours", 3600), ("minutes", 60), ("seconds", 1), ("milliseconds", 0.001)]
         self._unit, self._scale = next((it for it in units if self._end >= 2 * it[1]), units[-1])
 
     def draw(self, top: Axes, bottom: Axes) -> None:
-        record, track = self._record, self._track
-        attempts = [it for it in record.attempts if it.pool == track.number]
+        snapshot, track = self._snapshot, self._track
+        attempts = [it for it in snapshot.attempts if it.pool == track.number]
         has_all = sum(it.outcome != UNFINISHED for it in attempts) == track.attempts
         if has_all and len(attempts) <= _MOST_BARS and track.slots <= _MOST_SLOTS:
             self._draw_bars(top, attempts)
         else:
             self._draw_throughput(top)
         self._draw_counts(bottom)
-        name = f"{track.heading} " if len(record.tracks) > 1 else ""
-        top.set_title(f"{name}{headline(record, track)}\n{verdict(track)}", loc="left")
+        name = f"{track.heading} " if len(snapshot.tracks) > 1 else ""
+        top.set_title(f"{name}{headline(snapshot, track)}\n{verdict(track)}", loc="left")
         bottom.set(xlim=(0, self._end / self._scale), xlabel=self._unit)
         bottom.tick_params(labelbottom=True)
 
-    def _draw_bars(self, axes: Axes, attempts: list[Attempt]) -> None:
+    def _draw_bars(self, axes: Axes, attempts: list[PastAttempt]) -> None:
         roomy = self._track.slots <= _MOST_LABELLED_SLOTS
         outcomes = [it for it in _COLOURS if any(one.outcome == it for one in attempts)]
         for outcome in outcomes:
@@ -91,7 +91,7 @@ class _Panels:
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         _add_legend(axes, outcomes)
 
-    def _corners(self, attempt: Attempt) -> list[tuple[float, float]]:
+    def _corners(self, attempt: PastAttempt) -> list[tuple[float, float]]:
         # A gap sets neighbours apart, and even an instant attempt gets a sliver.
         sliver = self._end / 800
         left = min(attempt.began, self._end - sliver)
@@ -100,7 +100,7 @@ class _Panels:
         top, bottom = attempt.slot - 0.42, attempt.slot + 0.42
         return [(left, top), (right, top), (right, bottom), (left, bottom)]
 
-    def _label_bars(self, axes: Axes, attempts: list[Attempt]) -> None:
+    def _label_bars(self, axes: Axes, attempts: list[PastAttempt]) -> None:
         font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
 
         def can_show(text: str) -> bool:

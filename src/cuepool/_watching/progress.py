@@ -10,10 +10,11 @@ from typing import Any
 from tqdm.auto import tqdm  # type: ignore[import-untyped]
 
 from .._feed.call import Call
+from .._scheduler.reasons import status_of, waits_for
 from .text import plain
 
-_WAITS = {"hold": "waiting as the service has asked", "pause": "paused"}
-_SHARED_WAITS = {
+_WAITS: dict[str | None, str] = {"hold": "waiting as the service has asked", "pause": "paused"}
+_SHARED_WAITS: dict[str | None, str] = {
     "slots": "waiting for shared slots",
     "key": "waiting for a shared key",
     "hold": "waiting for a shared hold",
@@ -154,7 +155,7 @@ def _long_wait(feed: Any) -> str | None:
     scheduler, now = feed.driver.scheduler, feed.driver.clock.now()
     # Probes run during an outage, so for the pool it does not matter whether anything does.
     key = None if feed.running else next(iter(feed.live)).key
-    shared_wait, reason = scheduler.status(key, now).shared_wait, scheduler.waits_for(key, now)
+    shared_wait, reason = status_of(scheduler, key, now).shared_wait, waits_for(scheduler, key, now)
     if reason in ("breaker", "outage"):
         return "waiting for an outage to end"
     return None if feed.running else _SHARED_WAITS.get(shared_wait) or _WAITS.get(reason)

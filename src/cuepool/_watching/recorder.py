@@ -14,13 +14,13 @@ from .._jobs.events import AttemptFailure, Listener
 from .._jobs.job import Job
 from .bottlenecks import Bottlenecks
 from .outcome import RETRIED, UNFINISHED, error_type, outcome_of
-from .record import Attempt, Record, Track
+from .snapshot import PastAttempt, Snapshot, Track
 from .text import label_of
 
 _MOST_TRACKS = 8  # later pools share the last
 _LOAD_WINDOW = 0.05
 
-# The fields of an `Attempt` that are known when it starts.
+# The fields of an `PastAttempt` that are known when it starts.
 _Start: TypeAlias = tuple[int, int, str, str | None, int, float, float]
 
 
@@ -40,12 +40,12 @@ class Recording:
         self._tracks[-1].pools += 1
         return self._tracks[-1]
 
-    def snapshot(self) -> Record:
+    def snapshot(self) -> Snapshot:
         with self.lock:
             unfinished = [it for recorder in self.recorders for it in recorder.catch_up()]
             tracks, finished = copy.deepcopy(self._tracks), list(self.attempts)
         dropped = sum(track.attempts for track in tracks) - len(finished)
-        return Record(tracks, [*map(Attempt._make, finished), *unfinished], dropped)
+        return Snapshot(tracks, [*map(PastAttempt._make, finished), *unfinished], dropped)
 
 
 class Recorder(Listener):
@@ -116,13 +116,15 @@ class Recorder(Listener):
                 if self._now > self._load_mark[0] + _LOAD_WINDOW:
                     self._measure_load()
 
-    def catch_up(self) -> list[Attempt]:
+    def catch_up(self) -> list[PastAttempt]:
         """Account for the time up to now, and return the attempts that are under way."""
         clock = self._driver.clock
         if self._has_work and clock.loop.is_running():
             self._advance(clock.now())
         self._book_levels()
-        return [Attempt(*it, self._now, UNFINISHED, None) for it, _ in list(self._starts.values())]
+        return [
+            PastAttempt(*it, self._now, UNFINISHED, None) for it, _ in list(self._starts.values())
+        ]
 
     def _join(self, now: float) -> None:
         recording = self._recording

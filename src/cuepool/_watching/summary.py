@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator
 
 from .outcome import RETRIED, UNFINISHED
-from .record import Record, Track
+from .snapshot import Snapshot, Track
 from .tallies import Durations
 from .text import counted, duration, plain, shortened
 
@@ -14,27 +14,29 @@ _WORTH_ADVICE = 0.3
 _LONGEST_KEY = 40
 
 
-def summarise(record: Record) -> str:
+def summarise(snapshot: Snapshot) -> str:
     sections = []
-    for track in record.tracks:
-        heading = [track.heading] if len(record.tracks) > 1 else []
-        lines = [*heading, headline(record, track), *_figures(track), *_diagnosis(track)]
+    for track in snapshot.tracks:
+        heading = [track.heading] if len(snapshot.tracks) > 1 else []
+        lines = [*heading, headline(snapshot, track), *_figures(track), *_diagnosis(track)]
         sections.append("\n".join(lines))
-    if record.dropped:
+    if snapshot.dropped:
         sections.append(
-            f"Detail was dropped for the first {counted(record.dropped, 'attempt')}.\n"
+            f"Detail was dropped for the first {counted(snapshot.dropped, 'attempt')}.\n"
             "The figures still include them. Raise max_attempts= to keep more in a trace."
         )
     return "\n\n".join(sections) or "No task was submitted."
 
 
-def headline(record: Record, track: Track) -> str:
+def headline(snapshot: Snapshot, track: Track) -> str:
     counts = dict(track.outcomes)
     retries = counts.pop(RETRIED)
     tasks = counted(sum(counts.values()), "task")
     parts = [f"{count:,} {outcome}" for outcome, count in counts.items()]
     parts.append(f"{retries:,} {'retry' if retries == 1 else 'retries'}")
-    unfinished = sum(it.outcome == UNFINISHED and it.pool == track.number for it in record.attempts)
+    unfinished = sum(
+        it.outcome == UNFINISHED and it.pool == track.number for it in snapshot.attempts
+    )
     if unfinished:
         parts.append(f"{unfinished:,} {UNFINISHED}")
     return f"{tasks} in {duration(track.seconds)}: {', '.join(parts)}"

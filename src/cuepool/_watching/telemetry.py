@@ -14,6 +14,7 @@ from .._driver.driver import Driver
 from .._driver.hooks import Watcher
 from .._jobs.events import AttemptFailure, Listener
 from .._jobs.job import FAILED, Job
+from .._scheduler.reasons import status_of, waits_for
 from .._values import checks
 from .._values.callables import name_of
 from .outcome import RETRIED, outcome_of
@@ -68,7 +69,7 @@ class Telemetry(Watcher):
 
 
 @dataclass(slots=True)
-class _Attempt:
+class _OpenSpan:
     span: trace.Span
     labels: dict[str, str]
     ended_at: int | None = None
@@ -79,7 +80,7 @@ class _Reporter(Listener):
     def __init__(self, telemetry: Telemetry, driver: Driver) -> None:
         self._telemetry = telemetry
         self._scheduler = driver.scheduler
-        self._attempts: dict[Job, _Attempt] = {}
+        self._attempts: dict[Job, _OpenSpan] = {}
         self._tokens: dict[Job, Any] = {}
         self._counts = (0, 0, 0)
         name = driver.name if telemetry.name is None else telemetry.name
@@ -101,7 +102,7 @@ class _Reporter(Listener):
             attributes["cuepool.task.key"] = plain(label_of(job.key))
         # The attempt has its submitter's context variables, and so its current span.
         span = telemetry.tracer.start_span(function, attributes=attributes)
-        self._attempts[job] = _Attempt(span, labels)
+        self._attempts[job] = _OpenSpan(span, labels)
         self._tokens[job] = context.attach(trace.set_span_in_context(span))
         telemetry.wait.record(job.waited, labels)
 
@@ -134,14 +135,14 @@ class _Reporter(Listener):
         for state, old, new in zip(_STATES, before, self._counts, strict=True):
             if new != old:
                 telemetry.active.add(new - old, {**self._labels, "cuepool.state": state})
-        status = scheduler.status(None, now)
+        status = status_of(scheduler, None, now)
         if status.open_breakers != self._open:
             telemetry.open.add(status.open_breakers - self._open, self._labels)
             self._open = status.open_breakers
         self._report_reason(telemetry.sharing, status.shared_wait)
         is_waiting = scheduler.queued or scheduler.retrying
         self._report_reason(
-            telemetry.waiting, scheduler.waits_for(None, now) if is_waiting else None
+            telemetry.waiting, waits_for(scheduler, None, now) if is_waiting else None
         )
 
     def held(self, key: Hashable, seconds: float, now: float) -> None:

@@ -12,8 +12,8 @@ from .._jobs.events import Listener
 from .._values import checks
 from .._values.errors import PoolValidationError
 from .._values.extras import require
-from .record import Record
 from .recorder import Recorder, Recording
+from .snapshot import Snapshot
 from .summary import summarise
 from .trace import write_trace
 
@@ -84,7 +84,7 @@ class Timeline(Watcher):
         return Recorder(self._recording, driver)
 
 
-def _check_path(given: object) -> tuple[Path, Callable[[Record, Path], None]]:
+def _check_path(given: object) -> tuple[Path, Callable[[Snapshot, Path], None]]:
     if not isinstance(given, str | os.PathLike):
         raise checks.invalid("path", 'a file name, such as "run.png"', given)
     path = Path(given)

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .record import LEVELS, Attempt, Record, Track
+from .snapshot import LEVELS, PastAttempt, Snapshot, Track
 from .summary import summarise
 from .text import plain
 
 
-def write_trace(record: Record, path: Path) -> None:
-    events = [event for track in record.tracks for event in _describe(track)]
-    events += map(_slice, sorted(record.attempts, key=lambda it: (it.began, it.ended)))
-    notes = {"summary": summarise(record), "dropped_attempts": record.dropped}
+def write_trace(snapshot: Snapshot, path: Path) -> None:
+    events = [event for track in snapshot.tracks for event in _describe(track)]
+    events += map(_slice, sorted(snapshot.attempts, key=lambda it: (it.began, it.ended)))
+    notes = {"summary": summarise(snapshot), "dropped_attempts": snapshot.dropped}
     trace = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": notes}
     path.write_text(json.dumps(trace, separators=(",", ":")), encoding="ascii")
 
@@ -34,7 +34,7 @@ def _describe(track: Track) -> Iterator[dict[str, Any]]:
                 yield {"ph": "C", "name": level, "pid": pid, "ts": _micros(when), "args": args}
 
 
-def _slice(attempt: Attempt) -> dict[str, Any]:
+def _slice(attempt: PastAttempt) -> dict[str, Any]:
     id, key = plain(attempt.id), attempt.key and plain(attempt.key)
     name = id if key is None else key
     details = {

@@ -55,7 +55,7 @@ def _resume(driver: Driver) -> None:
     """As the end of a `with` block does. Nobody else is left to."""
     driver.limits.resume_keys(None)
     driver.scheduler.set_limit(driver.scheduler.concurrency, paused=False)
-    driver.advance(*driver.feeds)
+    driver.end_step(*driver.feeds)
 
 
 def _stop_the_rest() -> None:

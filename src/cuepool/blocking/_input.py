@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 from .._feed.call import Call
 from .._feed.inputs import Input, SyncSource
-from .._feed.sources import END, WAIT, Reader, Source
+from .._feed.sources import END, WAIT, Consumer, Source
 from .._jobs.job import Job
 from .._values import checks
 from .._values.errors import add_note, raisable
@@ -99,7 +99,7 @@ class _ThreadSource(Source):
 
     # On the loop
 
-    def connect(self, reader: Reader) -> None:
+    def connect(self, reader: Consumer) -> None:
         self._reader = reader
 
     def pull(self) -> Any:
@@ -199,7 +199,7 @@ class _OwnThreadSource(Source):
         )
         self._is_running = False
 
-    def connect(self, reader: Reader) -> None:
+    def connect(self, reader: Consumer) -> None:
         self._source.connect(reader)
 
     def pull(self) -> Any:

@@ -161,7 +161,7 @@ class Iteration(Generic[T_co]):
         Mailbox().run(self._close_on_loop)
 
     async def _close_on_loop(self) -> None:
-        call = self._inner._claim.call
+        call = self._inner._single_use.call
         if call is None or call.loop is portal.loop:  # after a fork it is the parent's
             await self._inner.aclose()
 

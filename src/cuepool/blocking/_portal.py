@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import sys
 import threading
 from collections import deque
@@ -14,6 +13,7 @@ from queue import Empty, SimpleQueue
 
 from .._executors import exiting
 from .._values.errors import PoolError
+from .._values.forks import on_fork
 
 _FORK_PATIENCE = 1.0  # seconds that a fork waits for a loop that the user's code is holding up
 
@@ -127,9 +127,8 @@ portal = Portal()
 # Hooks that come before a fork run latest first. Those of `logging` and of the thread executor,
 # which `hook_before` imports, take locks that the loop may need on its way to the pause.
 exiting.hook_before(Portal)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=portal.pause_for_fork,
-        after_in_parent=portal.resume_after_fork,
-        after_in_child=portal.forget_parent,
-    )
+on_fork(
+    before=portal.pause_for_fork,
+    after_in_parent=portal.resume_after_fork,
+    after_in_child=portal.forget_parent,
+)

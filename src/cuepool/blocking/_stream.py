@@ -16,7 +16,7 @@ from .._streams import stream as streams
 from .._streams.batch import Batching
 from .._streams.map_async import open_map_async
 from .._streams.operators import Operators
-from .._streams.stages import Opener, Operator, Scope
+from .._streams.stages import Downstream, Opener, Operator
 from .._streams.steps import FlatMap, Step
 from .._values import checks
 from .._values.callables import is_async, is_awaitable, name_of
@@ -58,12 +58,12 @@ class _Operator:
         self.func = kind
         self.args = (given,)
 
-    def __call__(self, open_upstream: Opener, scope: Scope) -> Source:
+    def __call__(self, open_upstream: Opener, downstream: Downstream) -> Source:
         kind, given = self.func, self.args[0]
         if kind is not open_map_async:
-            fn = _run_by_caller(scope.call, given.fn, gives_items=kind is FlatMap)
-            return kind(given._replace(fn=fn), open_upstream, scope)  # type: ignore[no-any-return]
-        stage: Outlet = open_map_async(given, open_upstream, scope)
+            fn = _run_by_caller(downstream.call, given.fn, gives_items=kind is FlatMap)
+            return kind(given._replace(fn=fn), open_upstream, downstream)  # type: ignore[no-any-return]
+        stage: Outlet = open_map_async(given, open_upstream, downstream)
         # Ctrl-C and the program's exit have to find it.
         current_mailbox().drivers.append(stage.feed.driver)
         _exit.watch(stage.feed.driver)

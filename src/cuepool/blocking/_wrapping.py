@@ -206,44 +206,44 @@ class Slot:
     def __init__(self, driver: Driver, on_loop: Callable[[], callers.Slot]) -> None:
         self._driver = driver
         self._on_loop = on_loop
-        self._claim: _Claim | None = None
+        self._held: _HeldSlot | None = None
 
     def __enter__(self) -> TaskContext:
-        if self._claim is not None and not self._claim.is_over:
+        if self._held is not None and not self._held.is_over:
             raise PoolError(callers.IN_USE)
-        claim = _Claim(self._on_loop(), self)
+        held = _HeldSlot(self._on_loop(), self)
         try:
-            self._claim = claim
-            ctx = Mailbox(self._driver).run(claim.begin)
-            _holding.add(claim.job)
+            self._held = held
+            ctx = Mailbox(self._driver).run(held.begin)
+            _holding.add(held.job)
             return ctx
         except BaseException:
-            claim.drop()
+            held.drop()
             raise
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        claim, driver = self._claim, self._driver
-        assert claim is not None
+        held, driver = self._held, self._driver
+        assert held is not None
         try:
             if isinstance(error, KeyboardInterrupt):
-                claim.drop()
+                held.drop()
                 Mailbox(driver).abandon(INTERRUPTED)
             elif isinstance(error, GeneratorExit):
                 # This may be the collector, which runs anywhere and must not wait.
-                claim.is_over = True
-                portal.send(partial(claim.end, None))
+                held.is_over = True
+                portal.send(partial(held.end, None))
             else:
-                _holding.discard(claim.job)
-                Mailbox(driver).call(partial(claim.end, error, raises_verdict=True))
+                _holding.discard(held.job)
+                Mailbox(driver).call(partial(held.end, error, raises_verdict=True))
         except BaseException:
-            claim.drop()
+            held.drop()
             raise
 
 
-class _Claim:
+class _HeldSlot:
     """The loop's side of one block.
 
-    Ctrl-C can keep `__exit__` from running at all, so a claim also ends with its owner.
+    Ctrl-C can keep `__exit__` from running at all, so a held slot also ends with its owner.
     """
 
     job: Job  # once it has begun
@@ -261,7 +261,7 @@ class _Claim:
     async def begin(self) -> TaskContext:
         ctx = await self._slot.__aenter__()
         self.job = self._slot.job
-        _claims[self._slot] = self
+        _held_slots[self._slot] = self
         if self.is_over:
             self.end(CancelledError())
         return ctx
@@ -274,8 +274,10 @@ class _Claim:
 def _end_block(
     slot: callers.Slot, error: BaseException | None, *, raises_verdict: bool = False
 ) -> None:
-    if _claims.pop(slot, None) and slot.job.running is not None:  # after a fork it is the parent's
+    if (
+        _held_slots.pop(slot, None) and slot.job.running is not None
+    ):  # after a fork it is the parent's
         slot.end(error, raises_verdict=raises_verdict)
 
 
-_claims: dict[callers.Slot, _Claim] = {}  # those that hold a slot
+_held_slots: dict[callers.Slot, _HeldSlot] = {}  # those that hold a slot

@@ -15,7 +15,7 @@ LEVELS = ("running", "queued", "retrying", "concurrency")
 _MOST_OF_THE_RUN = 0.7
 
 
-class Attempt(NamedTuple):
+class PastAttempt(NamedTuple):
     pool: int
     slot: int
     id: str
@@ -45,7 +45,7 @@ class Track:
         self.series = Series(LEVELS + OUTCOMES)
         self.held: defaultdict[Cause, float] = defaultdict(float)
         self.blocked = 0.0  # seconds that the loop spent on getting the next item
-        self.computing = 0.0  # seconds in which the loop's thread hardly rested
+        self.computing = 0.0  # seconds in which the loop's thread was hardly ever idle
         self.slots = 0  # the most that were in use at once
         self._free_slots: list[int] = []
 
@@ -97,9 +97,9 @@ class Track:
         return sorted((it for it in shares.items() if it[1] >= 0.02), key=lambda it: -it[1])
 
 
-class Record(NamedTuple):
+class Snapshot(NamedTuple):
     """A copy, which outputs can read while the run goes on."""
 
     tracks: list[Track]
-    attempts: list[Attempt]  # the latest, and those still running
+    attempts: list[PastAttempt]  # the latest, and those still running
     dropped: int
