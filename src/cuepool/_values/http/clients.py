@@ -310,12 +310,18 @@ def _find(kind: type[T], root: object, *paths: _Path) -> Iterator[T]:
     for path in paths:
         values = [root]
         for step in path.split(".") if isinstance(path, str) else [path]:
-            values = [found for value in values for found in _follow(value, step)]
-        yield from (value for value in values if isinstance(value, kind))
+            parents, values = values, []
+            for parent in parents:
+                values += _follow(parent, step)
+            if not values:
+                break
+        for value in values:
+            if isinstance(value, kind):
+                yield value
 
 
 def _follow(value: Any, step: _Path) -> Iterable[object]:
-    with suppress(Exception):
+    try:
         if callable(step):
             return [step(value)]
         if step == "*":
@@ -323,4 +329,5 @@ def _follow(value: Any, step: _Path) -> Iterable[object]:
         if step.endswith("()"):
             return [getattr(value, step.removesuffix("()"))()]
         return [value[step] if isinstance(value, dict) else getattr(value, step)]
-    return []
+    except Exception:
+        return []
