@@ -7,6 +7,7 @@ The clock is virtual and starts at 0, unless the test is marked `real_time`.
 """
 
 import asyncio
+import gc
 import inspect
 import re
 import signal
@@ -23,7 +24,12 @@ def pytest_addoption(parser):
     parser.addoption("--every-loop", action="store_true", help="run each case on each kind of loop")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    for marker in [
+        "slow: a statistical grid or a long whole program, which CI runs on one Python only",
+        "posix: needs fork, signals, file modes or the like, so it is skipped on Windows",
+    ]:
+        config.addinivalue_line("markers", marker)
     # A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -52,6 +58,18 @@ def pytest_collection_modifyitems(config, items):
         turns[test] += 1
         turn = turns[test] + zlib.crc32(test.encode()) + sys.version_info.minor
         items.append(runs[turn % len(runs)])
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("needs a POSIX system")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_heap():
+    """Hides all that is loaded so far from the garbage collector, which many tests call."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
