@@ -35,9 +35,22 @@ from .faults import faults_in
 HERE = Path(__file__).parent
 PACKAGE = Path(cuepool.__file__).parent
 CORE = ("_scheduler", "_driver", "_gates", "_feed")
-FILES = sorted(path for folder in CORE for path in (PACKAGE / folder).glob("*.py"))
+FILES = {  # each with the name that its faults go by
+    path: path.relative_to(PACKAGE / folder).as_posix()
+    for folder in CORE
+    for path in sorted((PACKAGE / folder).rglob("*.py"))
+}
 FILE_NAMES = set(map(str, FILES))
-SUITES = ["pool", "pacing", "streams", "simulation", "watching", "executors/test_threads.py"]
+SUITES = [
+    "pool",
+    "pacing",
+    "outages",
+    "service",
+    "streams",
+    "simulation",
+    "watching",
+    "executors/test_threads.py",
+]
 CASES_PER_TEST = 12  # of a parametrised one
 SLOWEST_TEST = 0.5  # seconds, with tracing on
 PATIENCE = 4  # seconds of tests for each fault, quickest first
@@ -189,7 +202,7 @@ def main(*filters):
         (name, path, fault)
         for path in FILES
         for fault in faults_in(path.read_text(encoding="utf-8"))
-        if (name := f"{path.name} {fault.name}") and any(part in name for part in wanted or [""])
+        if (name := f"{FILES[path]} {fault.name}") and any(part in name for part in wanted or [""])
     ]
     if not wanted:
         listed = {line for line in harmless if line and not line.startswith("#")}
@@ -198,7 +211,14 @@ def main(*filters):
     planter = Planter([entry for entry in faults if entry[0] not in harmless])
     suites = suites or [str(HERE.parent / suite) for suite in SUITES]
     pytest.main(
-        [*suites, "-k", "not nginx and not example", "--timeout=0", "--tb=no"], plugins=[planter]
+        [
+            *suites,
+            "-k",
+            "not nginx and not example and not prompts and not crawler",
+            "--timeout=0",
+            "--tb=no",
+        ],
+        plugins=[planter],
     )
     print(*sorted(planter.survivors), sep="\n")
     print(
