@@ -56,8 +56,8 @@ def git_url(folder):
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("source", [built_wheel, git_url])
 def test_it_installs_alone_and_runs_elsewhere(source, tmp_path):
-    venv.create(tmp_path / "env", symlinks=True)
-    python = tmp_path / "env" / "bin" / "python"
+    venv.create(tmp_path / "env", symlinks=os.name == "posix")
+    python = tmp_path / "env" / ("bin/python" if os.name == "posix" else "Scripts/python.exe")
     run(sys.executable, "-m", "pip", "--python", python, "install", source(tmp_path), cwd=tmp_path)
     assert run(python, "-c", PROGRAM, cwd=tmp_path).splitlines() == [
         "[1, 2] ['A', 'B']",

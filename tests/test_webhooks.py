@@ -45,6 +45,7 @@ def test_the_server_catches_a_client_that_ignores_keys():
     assert figure("overlapping", done.stdout) > 0 and figure("out of order", done.stdout) > 0
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM], ids=lambda kind: kind.name)
 def test_a_signal_stops_it_cleanly(kind):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -42,7 +42,10 @@ def launch(tmp_path):
     yield launch
     for program in programs:
         with program, suppress(ProcessLookupError):
-            os.killpg(program.pid, signal.SIGKILL)
+            if sys.platform == "win32":
+                program.kill()
+            else:
+                os.killpg(program.pid, signal.SIGKILL)
 
 
 @pytest.fixture(scope="package")

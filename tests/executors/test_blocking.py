@@ -180,6 +180,7 @@ def test_bad_input_is_refused_at_the_call(call, message):
         call(pool)
 
 
+@pytest.mark.posix
 def test_threads_share_one_pool_and_its_limits_and_keep_their_variables(journal):
     def work(item):
         with journal.holding("slot", places=3), journal.holding(f"key{item % 2}"):
@@ -504,6 +505,7 @@ STUCK = """
 """
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
     "waiting",
     [
@@ -526,6 +528,7 @@ def test_ctrl_c_starts_nothing_more_and_does_not_wait_for_a_stuck_call(launch, w
     assert errors.count("Traceback") == 1
 
 
+@pytest.mark.posix
 def test_ctrl_c_gives_one_grace_in_all_and_the_pool_stays_usable(launch):
     program = launch("""
         import signal, time

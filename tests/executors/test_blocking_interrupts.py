@@ -110,6 +110,7 @@ def test_an_interrupt_at_any_line_ends_the_call_and_the_pool_still_works(name):
     eventually(lambda: "cuepool-input" not in [it.name for it in threading.enumerate()])
 
 
+@pytest.mark.posix
 def test_a_signal_at_a_random_moment_always_gets_through(launch):
     program = launch("""
         from cuepool import blocking
@@ -133,6 +134,7 @@ def test_a_signal_at_a_random_moment_always_gets_through(launch):
     assert program.communicate(timeout=PATIENCE) == ("7\n", "")
 
 
+@pytest.mark.posix
 def test_ctrl_c_while_a_bare_break_waits_is_not_lost(launch):
     program = launch("""
         import signal, time
@@ -153,6 +155,7 @@ def test_ctrl_c_while_a_bare_break_waits_is_not_lost(launch):
     assert (program.returncode, errors.count("Traceback")) == (-signal.SIGINT, 1)
 
 
+@pytest.mark.posix
 def test_ctrl_c_does_not_wait_for_a_loop_that_is_held_up(launch):
     program = launch("""
         import signal, time

@@ -9,6 +9,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from loky import cpu_count
 
 import cuepool
 from cuepool import AbortSignal, FatalError, PoolCancelledError, PoolTimeoutError, blocking
@@ -74,11 +75,14 @@ def settle(request, executor):
     return settle
 
 
+@pytest.mark.posix
 def test_the_limit_is_reached_and_never_passed(settle, journal):
+    cores = cpu_count()
+
     async def work(item, ctx):
         with journal.holding("slot", places=2):
             journal.write(item)
-            await until(lambda: len(journal.read()) >= min(2, len(os.sched_getaffinity(0))))
+            await until(lambda: len(journal.read()) >= min(2, cores))
             await asyncio.sleep(0.01)
         return item * 2
 
@@ -86,6 +90,7 @@ def test_the_limit_is_reached_and_never_passed(settle, journal):
     assert sorted(journal.read()) == list("01234567")
 
 
+@pytest.mark.posix
 def test_a_key_runs_one_at_a_time_in_order_across_retries(settle, journal):
     async def work(item, ctx):
         with journal.holding(item[0]):
@@ -130,6 +135,7 @@ def test_a_fatal_error_is_not_retried(settle, journal):
     assert journal.read() == ["1"]
 
 
+@pytest.mark.posix
 def test_a_timed_out_attempt_overlaps_neither_its_retry_nor_its_key(settle, journal):
     async def work(item, ctx):
         with journal.holding("key"):
@@ -246,6 +252,7 @@ def test_an_asynchronous_dask_client_works_and_its_closing_ends_the_wait(client,
     asyncio.run(main())
 
 
+@pytest.mark.posix
 def test_killing_a_dask_worker_loses_no_item(client, journal):
     def work(item):
         if item == 5 and not journal.read():

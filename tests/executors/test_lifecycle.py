@@ -7,6 +7,8 @@ import pytest
 
 from .work import PATIENCE, eventually, is_running
 
+pytestmark = pytest.mark.posix
+
 # Each gives the source of an executor. A caller's own must be made anew in each process.
 EXECUTORS = {
     "thread": "'thread'",

@@ -44,6 +44,7 @@ async def test_a_hung_call_is_dead_by_the_time_its_timeout_is_reported():
         assert await pool.run(os.getpid) != pid
 
 
+@pytest.mark.posix
 async def test_a_cancel_kills_the_worker_and_what_it_started(journal):
     def work():
         journal.write(subprocess.Popen(["sleep", "60"], start_new_session=True).pid)
@@ -58,6 +59,7 @@ async def test_a_cancel_kills_the_worker_and_what_it_started(journal):
     await until(lambda: not any(is_running(int(pid)) for pid in journal.read()))
 
 
+@pytest.mark.posix
 async def test_a_killed_worker_fails_only_its_task_which_can_be_retried(journal):
     def victim(ctx):
         return hang(journal) if ctx.attempt == 1 else "second try"
@@ -77,6 +79,7 @@ async def test_a_killed_worker_fails_only_its_task_which_can_be_retried(journal)
     assert [str(error) for error in errors] == ["the worker process died of signal 9 (Killed)"]
 
 
+@pytest.mark.posix
 def test_a_crash_is_noticed_and_takes_the_workers_children_along(shared, journal):
     def work():
         journal.write(subprocess.Popen(["sleep", "60"], close_fds=False).pid)
@@ -157,6 +160,7 @@ def test_a_deleted_folder_is_not_taken_for_the_one_before(shared, tmp_path, monk
         shared.run(os.listdir)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("ending", ["handle.cancel(); pool.drain()", "os.kill(os.getpid(), 9)"])
 def test_a_workers_children_die_with_it_without_psutil_or_pgrep(launch, ending):
     program = launch(f"""
@@ -252,6 +256,7 @@ def test_a_script_needs_no_main_guard_and_its_classes_come_back(launch):
     assert program.communicate(timeout=PATIENCE) == ("top\nfrom the worker\ncaught\n", "")
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("ending", ["exit", "kill -9", "Ctrl-C"])
 def test_no_child_outlives_the_program(launch, ending):
     import psutil

@@ -240,6 +240,7 @@ def test_an_idle_thread_closes_it_too(journal, monkeypatch):
         eventually(lambda: owners(journal, "closed") == owners(journal, "made"))
 
 
+@pytest.mark.posix
 def test_the_main_threads_value_is_closed_at_exit_and_not_shared_with_a_fork(launch):
     program = launch("""
         import os, sys

@@ -1,7 +1,6 @@
 """What the tests run elsewhere. Files carry the evidence, since memory is not shared."""
 
 import asyncio
-import fcntl
 import os
 import time
 from contextlib import ExitStack, contextmanager
@@ -24,6 +23,8 @@ class Journal:
     @contextmanager
     def holding(self, name, places=1):
         """Take one of a few locks, which even a killed process gives back."""
+        import fcntl  # Windows has none
+
         with ExitStack() as stack:
             for place in range(places):
                 lock = stack.enter_context(open(self.folder / f"{name}-{place}", "w"))

@@ -4,10 +4,13 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from tests.executors.test_embeddings import SCRIPT
 from tests.executors.work import PATIENCE
 
 
+@pytest.mark.posix
 def test_after_a_kill_and_an_inserted_line_only_what_was_in_flight_and_that_line_run(tmp_path):
     texts, vectors = tmp_path / "texts.txt", tmp_path / "vectors.jsonl"
     journal, command = tmp_path / "vectors.jsonl.journal.jsonl", [sys.executable, SCRIPT]

@@ -60,6 +60,7 @@ def test_read_gives_each_items_latest_outcome(path):
     assert [(it.value, it.error) for it in Journal.read(path)] == [(1, None), (2, None), (0, None)]
 
 
+@pytest.mark.posix
 def test_it_is_private_and_holds_no_item_or_message(path):
     resume(path, ["hunter2"], int)
     assert "hunter2" not in path.read_text()
@@ -161,6 +162,7 @@ def test_the_wrong_file_is_refused_and_left_untouched(path, data, message):
     assert resume(path, [1]) == ([1], [1])
 
 
+@pytest.mark.posix
 def test_a_path_that_cannot_be_a_journal_says_why(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for name, message in [("no/j", "folder must exist"), (".", "directory"), ("pipe", "regular")]:
@@ -171,7 +173,8 @@ def test_a_path_that_cannot_be_a_journal_says_why(tmp_path):
     assert os.listdir(tmp_path) == ["pipe"]
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can write anywhere")
+@pytest.mark.posix
+@pytest.mark.skipif(os.name == "posix" and os.geteuid() == 0, reason="root can write anywhere")
 def test_a_read_only_folder_says_so(path):
     path.parent.chmod(0o500)
     with pytest.raises(PoolError, match=r"Permission denied.*permissions"):
@@ -207,6 +210,7 @@ def test_bad_options_are_refused(options, message):
         Journal(**{"path": "journal.jsonl"} | options)
 
 
+@pytest.mark.posix
 def test_no_file_makes_the_reader_hang_run_code_or_mix_up_items(tmp_path):
     command = [sys.executable, "-m", "tests.journal.fuzz", "100", tmp_path]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

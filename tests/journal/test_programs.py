@@ -88,6 +88,7 @@ except PoolError as error:
 """
 
 
+@pytest.mark.posix
 def test_a_full_disk_stops_the_call_and_loses_nothing_that_was_reported(path, caplog):
     with start(path, FULL_DISK) as job:
         output, errors = job.communicate(timeout=PATIENCE)
@@ -114,6 +115,7 @@ asyncio.run(Pool(1).map(work, [0, 1], journal=Journal("journal.jsonl", name="job
 """
 
 
+@pytest.mark.posix
 def test_a_second_copy_is_refused_until_the_first_is_dead_even_if_its_fork_lives(path):
     with start(path, FORKS) as job:
         assert job.stdout.readline() == "forked\n"
@@ -140,6 +142,7 @@ blocking.Pool(1, grace=30).map(work, [0, 1], journal=Journal("journal.jsonl", na
 """
 
 
+@pytest.mark.posix
 def test_a_call_that_returns_after_ctrl_c_is_stored(path):
     with start(path, INTERRUPTED) as job:
         job.stdout.readline()

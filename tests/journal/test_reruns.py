@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import fcntl
 import os
 import time
 
@@ -141,6 +140,7 @@ def test_a_job_opens_its_file_once_since_a_lock_may_bar_other_descriptors(path, 
     assert opened.count(str(path)) == 1
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("error", [None, errno.ENOTSUP, errno.EIO])
 def test_where_fsync_stops_at_the_drives_cache_a_full_sync_is_asked_for(error, path, monkeypatch):
     def full_sync(descriptor, command):
@@ -150,8 +150,8 @@ def test_where_fsync_stops_at_the_drives_cache_a_full_sync_is_asked_for(error, p
 
     calls = []
     resume(path, "a")
-    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
-    monkeypatch.setattr(fcntl, "fcntl", full_sync)
+    monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr("fcntl.fcntl", full_sync)
     monkeypatch.setattr(os, "fsync", lambda descriptor: calls.append("fsync"))
     if error == errno.EIO:
         with pytest.raises(PoolError, match="cannot be written"):

@@ -165,6 +165,7 @@ blocking.Pool(1).map(work, range(30), journal="journal.jsonl")
 """
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(("first_change", "kill_at"), [(0, 0), (0, 1), (21, 22)])
 def test_a_killed_job_that_saves_its_counters_resumes(tmp_path, first_change, kill_at):
     options = {"FIRST_CHANGE": str(first_change)}

@@ -299,6 +299,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("front", ["drain", "block", "run", "map", "each"])
 def test_ctrl_c_cleans_up_starts_nothing_and_warns_of_nothing(front):
     with subprocess.Popen(

@@ -163,6 +163,7 @@ async def test_abort_from_another_thread_wakes_the_loop(call):
     thread.join()
 
 
+@pytest.mark.posix
 @pytest.mark.real_time
 async def test_abort_from_a_signal_handler_stops_busy_work():
     stop = AbortSignal()

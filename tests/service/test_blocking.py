@@ -359,7 +359,7 @@ def test_ctrl_c_at_any_line_leaks_no_slot(name):
     assert line > 30
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.posix
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("outer", ["wrap", "slot", "generator"])
 def test_the_child_of_a_fork_leaves_its_parents_job_and_has_every_slot(outer):

@@ -154,6 +154,7 @@ async def sigterm_ends_it_though_the_upstream_hangs(service, upstream):
     assert 503 not in await asyncio.gather(*calls, return_exceptions=True)
 
 
+@pytest.mark.posix
 async def test_the_service_is_fair_sheds_load_hears_disconnects_and_stops():
     upstream = Upstream()
     async with (
@@ -225,6 +226,7 @@ async def round_of_requests(service):
     return {*quotes, *(status for status, _ in ticks)}
 
 
+@pytest.mark.posix
 @pytest.mark.skipif(SERVER is None, reason=MISSING)
 async def test_three_workers_outlast_a_stop_of_redis_and_an_upstream_that_hangs(tmp_path):
     async def answer_slowly():

@@ -377,6 +377,7 @@ def test_a_pool_moves_between_loops_and_a_closed_one_holds_nothing(shared):
         assert asyncio.run(asyncio.wait_for(each.run(nothing, key="a"), 5)) == "ran"
 
 
+@pytest.mark.posix
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 def test_a_pool_made_before_a_fork_works_in_each_child(shared):
     fork = multiprocessing.get_context("fork")

@@ -62,6 +62,7 @@ def test_a_killed_holders_slot_and_key_come_free_within_the_lease(fleet, store):
     fleet.check(4, RATE)
 
 
+@pytest.mark.posix
 def test_a_kill_in_the_middle_of_a_write_damages_nothing(fleet, tmp_path):
     fleet.add(str(tmp_path), **LOAD, lease=0.6)
     victim = fleet.add(str(tmp_path), **LOAD, lease=0.6, in_write=signal.SIGKILL)
@@ -87,6 +88,7 @@ def test_kills_at_any_moment_of_heavy_traffic(fleet, store):
     fleet.check(20)
 
 
+@pytest.mark.posix
 @long
 def test_a_stopped_process_loses_its_lease_and_says_so(fleet, store):
     victim = fleet.add(store, 3, **LOAD, lease=0.8)
@@ -105,6 +107,7 @@ def test_a_stopped_process_loses_its_lease_and_says_so(fleet, store):
     assert len([it for it in fleet.logs(victim) if "could not be renewed" in it]) == 1
 
 
+@pytest.mark.posix
 @quick_on("redis")
 def test_a_machine_that_sleeps_past_its_lease_says_so(fleet, store):
     victim = fleet.add(store, 2, **LOAD, lease=0.6)
@@ -121,6 +124,7 @@ def test_a_machine_that_sleeps_past_its_lease_says_so(fleet, store):
     assert len([it for it in fleet.logs(victim) if "could not be renewed" in it]) == 1
 
 
+@pytest.mark.posix
 def test_a_process_that_is_stopped_in_a_write_stops_nobody_else(fleet, tmp_path):
     other = fleet.add(str(tmp_path), **LOAD, lease=1)
     victim = fleet.add(str(tmp_path), **LOAD, lease=1, in_write=signal.SIGSTOP)
@@ -216,6 +220,7 @@ def test_redis_comes_back_from_an_old_snapshot(fleet, own_server):
     go_on_and_check(fleet)
 
 
+@pytest.mark.posix
 @long
 def test_redis_stays_away_for_longer_than_the_lease(fleet, own_server):
     holder = fleet.add(own_server.url, 2, **LOAD, lease=0.8)

@@ -150,6 +150,7 @@ async def test_tasks_outlast_an_outage_and_then_hold_their_keys_again(own_server
     assert await asyncio.gather(*handles, late) == [False, False, "ran"]
 
 
+@pytest.mark.posix
 async def test_a_fallback_does_not_wait_for_a_silent_store_to_time_out(own_server):
     pool = Pool(3, shared=Shared("name", f"{own_server.url}?socket_timeout=30", fallback=3))
     await pool.run(nothing)

@@ -35,7 +35,9 @@ from .test_contract import DAY, is_out_of_quota, nothing, until
 
 pytestmark = pytest.mark.real_time
 
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+as_root = pytest.mark.skipif(
+    os.name != "posix" or os.geteuid() != 0, reason="only root can give a file away"
+)
 SOMEONE_ELSE = 54321
 
 
@@ -113,6 +115,7 @@ def test_a_pool_that_shares_nothing_imports_none_of_it():
     assert "_shared" not in modules
 
 
+@pytest.mark.posix
 async def test_a_name_alone_uses_a_private_folder_at_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     umask = os.umask(0)
@@ -134,6 +137,7 @@ def give_away(path):
     os.chown(path, SOMEONE_ELSE, -1)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
     ("prepare", "message"),
     [
@@ -153,6 +157,7 @@ async def test_a_folder_that_is_not_private_is_refused(tmp_path, prepare, messag
     assert not list(tmp_path.rglob("ledger*"))
 
 
+@pytest.mark.posix
 @pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="as in a Linux container")
 async def test_a_container_with_a_read_only_root_and_an_empty_dir(tmp_path, monkeypatch, name):
     (volume := tmp_path / "tmp").mkdir()
@@ -201,6 +206,7 @@ async def test_after_a_reboot_a_quota_holds_and_old_leases_end(tmp_path):
     assert await is_out_of_quota(pool)
 
 
+@pytest.mark.posix
 async def test_passwords_and_sockets(start_server, caplog):
     server = start_server(password="hunter2/@")
     right = f"redis://:hunter2%2F%40@127.0.0.1:{server.port}/1"

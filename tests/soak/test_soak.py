@@ -1,7 +1,11 @@
 import asyncio
 
+import pytest
+
 from .fleet import soak_fleet
 from .run import audit, send, server, soak
+
+pytestmark = pytest.mark.posix
 
 
 def test_a_short_soak_accounts_for_every_request(tmp_path):

@@ -82,7 +82,7 @@ def test_enrich_names_a_missing_file_and_overwrites_nothing(tmp_path):
     assert (tmp_path / "records.db").read_text() == "precious"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
+@pytest.mark.posix
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "SIGINT"])
 def test_the_consumer_acknowledges_all_that_it_has_read_in_each_accounts_order(stop):
     command = [sys.executable, EXAMPLES / "consumer.py"]

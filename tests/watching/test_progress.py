@@ -1,12 +1,10 @@
 import asyncio
 import io
 import os
-import pty
 import re
 import signal
 import subprocess
 import sys
-import termios
 import threading
 
 import pytest
@@ -260,9 +258,12 @@ ENDLESS = {
 }
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("code", ENDLESS.values(), ids=ENDLESS)
 def test_ctrl_c_in_a_real_terminal_leaves_a_finished_line(code):
-    screen, child_side = pty.openpty()
+    import termios  # Windows has none
+
+    screen, child_side = os.openpty()
     termios.tcsetwinsize(child_side, (24, 80))
     command = [sys.executable, "-c", f"import asyncio, cuepool; {code}"]
     with subprocess.Popen(command, stderr=child_side) as child, open(screen, "rb", 0) as output:
