@@ -7,7 +7,7 @@ import pytest
 from cuepool import Pool, Timeline
 
 from ..loops import turns
-from .test_otel import Backend
+from .backend import Backend
 
 
 async def test_every_burst_of_queued_tasks_is_counted():
