@@ -53,6 +53,7 @@ def git_url(folder):
     return f"git+{ROOT.resolve().as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("source", [built_wheel, git_url])
 def test_it_installs_alone_and_runs_elsewhere(source, tmp_path):

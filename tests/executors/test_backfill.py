@@ -20,6 +20,7 @@ def filled(path):
         return database.execute("select * from orders where invoice is not null").fetchall()
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 def test_the_example_stops_on_ctrl_c_and_a_second_run_fills_the_rest(tmp_path):
     path = tmp_path / "orders.db"

@@ -12,6 +12,7 @@ from .work import PATIENCE
 SCRIPT = Path(__file__).parents[2] / "examples" / "embeddings.py"
 
 
+@pytest.mark.slow
 def test_the_example_loads_a_model_for_each_worker_and_resumes(tmp_path):
     texts, vectors = tmp_path / "texts.txt", tmp_path / "vectors.jsonl"
     lines = [f"word{n} " * (1 + n % 90) + "end" for n in range(600)]

@@ -10,6 +10,7 @@ from tests.executors.test_embeddings import SCRIPT
 from tests.executors.work import PATIENCE
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 def test_after_a_kill_and_an_inserted_line_only_what_was_in_flight_and_that_line_run(tmp_path):
     texts, vectors = tmp_path / "texts.txt", tmp_path / "vectors.jsonl"

@@ -139,6 +139,7 @@ print(sum(record.replayed for record in records))
 """
 
 
+@pytest.mark.slow
 def test_the_responses_of_real_clients_resume_in_a_new_process(path):
     script = path.with_name("job.py")
     script.write_text(CLIENTS)

@@ -26,6 +26,7 @@ from .simulation import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(len(NOISES)))
 @pytest.mark.parametrize("changing", [False, True], ids=["steady", "changing"])
 @pytest.mark.parametrize("kind", KINDS)
@@ -34,6 +35,7 @@ def test_it_reaches_most_of_what_a_service_allows_with_few_refusals(kind, changi
     assert outcome.met, outcome
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -56,6 +58,7 @@ def test_it_does_so_at_the_edges_too(scenario):
     assert outcome.met, outcome
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("fault", FAULTS)
 def test_failures_that_load_does_not_cause_leave_it_close_to_a_fixed_pool(fault, seed):
@@ -163,6 +166,7 @@ BAD_LUCK = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BAD_LUCK)
 def test_bad_luck_is_not_taken_for_a_limit(name):
     comparison = compare(BAD_LUCK[name])
@@ -185,6 +189,7 @@ async def test_a_service_that_queues_gets_the_calls_that_it_can_serve_during_a_h
     assert await seconds_with(Adaptive(200)) <= 1.5 * await seconds_with(200) + 10
 
 
+@pytest.mark.slow
 def test_brownouts_cost_it_no_more_tasks_than_a_fixed_pool():
     brownouts = [Trouble("brownout", 0.5, 100, 3000, span=(1, 21), seed=it) for it in range(6)]
     runs = [compare(it) for it in brownouts]
@@ -526,6 +531,7 @@ async def test_refusals_that_come_at_any_pace_do_not_collapse_it(share):
     assert now() < 4000 / 20 * 2
 
 
+@pytest.mark.slow
 @pytest.mark.loops("asyncio")
 @pytest.mark.parametrize("seed", range(30))
 async def test_whatever_the_service_does_every_task_ends_and_the_limit_stays_in_bounds(seed):

@@ -6,7 +6,11 @@ from cuepool import Adaptive, Pool, Rate, http_overload
 
 from .nginx import MISSING, NGINX, limited_client
 
-pytestmark = [pytest.mark.real_time, pytest.mark.skipif(NGINX is None, reason=MISSING)]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.real_time,
+    pytest.mark.skipif(NGINX is None, reason=MISSING),
+]
 
 
 async def test_a_rate_just_under_the_servers_has_no_request_refused():

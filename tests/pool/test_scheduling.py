@@ -221,6 +221,7 @@ async def test_a_cancel_around_the_turn_of_a_grant_costs_no_slot(offset, key):
     await assert_whole(pool)
 
 
+@pytest.mark.slow
 @pytest.mark.loops("asyncio")
 @pytest.mark.parametrize("key", [None, "k"])
 @pytest.mark.parametrize("way", ["oldest first", "newest first", "all at once", "by failing"])

@@ -23,7 +23,7 @@ SLOTS, QUEUE = 8, 40
 SETTINGS = {"UPSTREAM", "RATE", "BURST", "TIMEOUT", "SHARED", "STORE", "WORKERS"}
 LINES = "1\n2\n3\n"
 
-pytestmark = [pytest.mark.real_time, pytest.mark.loops("asyncio")]
+pytestmark = [pytest.mark.slow, pytest.mark.real_time, pytest.mark.loops("asyncio")]
 
 
 class Upstream:

@@ -9,6 +9,8 @@ import pytest
 from .processes import long, most_in_window, wait_until
 from .servers import Relay
 
+pytestmark = pytest.mark.slow
+
 RATE = (100, 1)
 LOAD = {"slots": 4, "rate": RATE, "keys": 6, "seconds": 0.03}
 

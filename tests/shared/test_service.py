@@ -18,6 +18,7 @@ from .processes import long
 from .servers import reserve_port
 
 pytestmark = [
+    pytest.mark.slow,
     long,
     pytest.mark.real_time,
     pytest.mark.loops("asyncio"),

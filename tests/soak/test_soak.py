@@ -5,7 +5,7 @@ import pytest
 from .fleet import soak_fleet
 from .run import audit, send, server, soak
 
-pytestmark = pytest.mark.posix
+pytestmark = [pytest.mark.slow, pytest.mark.posix]
 
 
 def test_a_short_soak_accounts_for_every_request(tmp_path):

@@ -12,6 +12,8 @@ from shutil import copytree
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = Path(__file__).parent / "samples"
 
 
