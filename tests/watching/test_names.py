@@ -9,7 +9,9 @@ from cuepool import (
     Breaker,
     BreakerOpenError,
     Overloaded,
+    PoolClosedError,
     PoolDeadlineError,
+    PoolFullError,
     PoolTimeoutError,
     PoolValidationError,
     Timeline,
@@ -30,6 +32,26 @@ def test_the_note_on_a_tasks_own_error_names_the_pool(front):
     with pytest.raises(KeyError) as caught:
         front.pool(1, name="search").run(fail, KeyError())
     assert "of pool 'search'" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("option", ["max_queued", "max_queued_per_key"])
+@pytest.mark.parametrize(("name", "title"), [("search", "pool 'search'"), (None, "the pool")])
+def test_a_full_queue_names_the_pool(front, option, name, title):
+    pool = front.pool(1, name=name, **{option: 0})
+    pool.add(forever, key="secret")
+    with pytest.raises(PoolFullError, match=f"{title}.* is full: {option}=0") as caught:
+        pool.run(nothing, key="secret")
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("name", "title"), [("search", "pool 'search'"), (None, "the pool")])
+def test_a_closed_pool_names_itself(front, name, title):
+    pool = front.pool(1, name=name)
+    pool.close()
+    with pytest.raises(PoolClosedError, match=f"^{title} is closed"):
+        pool.add(nothing)
+    with pytest.raises(PoolClosedError, match=f"^{title} is closed"):
+        pool.map(abs, [1])
 
 
 @pytest.mark.parametrize("key", [None, "secret"])
