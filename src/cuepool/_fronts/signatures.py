@@ -27,7 +27,7 @@ class _Described:
 
 _FOR_HTTP = {
     "overload": _Described("http_overload"),
-    "retry": _Described("Retry(attempts=6, ...)"),
+    "retry": _Described("Retry(...)"),
     "breaker": _Described("Breaker(...)"),
 }
 
