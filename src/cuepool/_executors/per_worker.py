@@ -32,8 +32,9 @@ def per_worker(
     Use it for what a worker should make once and not share, such as a connection or a model.
 
     A value is made on first use. It is closed on its own thread as its worker ends, unless that is
-    killed. Once the program has dropped the returned function, a worker closes the value before
-    its next call, and one of the pool's own threads also does so while it is idle.
+    killed. Once the program has dropped the returned function, a worker closes the value before its
+    next call, and one of the pool's own threads also does so while it is idle. The end of a `with`
+    block waits for its own workers to close their values, in a process for up to 30 seconds.
 
     Args:
         make: Called with no arguments. If it raises, the next use calls it again.

@@ -72,11 +72,16 @@ ExecutorOption: TypeAlias = Literal["thread", "process"] | Executor | _DaskClien
 
 **The loop** (`None`). Cancelling a coroutine ends its wait, and leaves what it waited for running.
 So a subprocess lives on after a timeout unless a `finally` kills it, and the thread behind
-`asyncio.to_thread` can overlap the retry.
+`asyncio.to_thread` can overlap the retry. To prevent that, make the `to_thread` a task, await it
+under `asyncio.shield`, and `await asyncio.wait([task])` in a `finally`.
 
-**Threads** (`"thread"`). An `async def` stays on the loop. A function sees its submitter's context
-variables. A call cannot be stopped, but it can poll `ctx.signal`, and keeps its slot and key until
-it returns. Its retry follows then.
+**Threads** (`"thread"`). An `async def` stays on the loop, while other executors give it a new loop
+in the worker. A function sees its submitter's context variables. A call cannot be stopped, but it
+can poll `ctx.signal`, and keeps its slot and key until it returns. With no retry left, its timeout
+is reported on time. Otherwise the retry follows when it returns, and the pool waits for that as
+long as the remaining attempts and their delays could have taken, plus `grace`. The same holds on
+Dask and your own executor, where a call that still waits is withdrawn if possible. `sys.exit` in
+any worker fails only its own task, with `PoolError`.
 
 **Processes** (`"process"`). A timeout or a cancel kills the worker with its children. Workers are
 new interpreters that do not import your script, and each call gets the program's current folder,
@@ -97,11 +102,11 @@ can start together, though never more than a rate allows in its window. An overl
 only on threads, and only with `overload=`.
 
 **In another process**, the function, its arguments, its result and `ctx` travel by cloudpickle. If
-one cannot be pickled, or a worker dies or calls `sys.exit`, only that task fails, with `PoolError`.
-`set_cost` and changes to a record's fields take effect when the call is back. An error keeps its
-type, message, causes and attributes, and its last cause holds the remote traceback. An attribute
-that cannot be pickled is left behind, or within a tuple or a list becomes its `repr`. urllib's
-`HTTPError` brings its body if that is at most 1 MiB and arrives within a second.
+one cannot be pickled, or a worker dies, only that task fails, with `PoolError`. `set_cost` and
+changes to a record's fields take effect when the call is back. An error keeps its type, message,
+causes and attributes, and its last cause holds the remote traceback. An attribute that cannot be
+pickled is left behind, or within a tuple or a list becomes its `repr`. urllib's `HTTPError` brings
+its body if that is at most 1 MiB and arrives within a second.
 
 **A worker loads a function once**, and keeps what calls change in its closure and globals. A
 collection or a stream captures its function once, and `add` and `run` each time. A worker loads it

@@ -650,12 +650,15 @@ class Pool:
     def resize(self, **options: Unpack[ResizeOptions]) -> None:
         """Change the limits that are given, while work goes on. No running task is stopped.
 
-        Its options mean what the options of `Pool` do, and one that is left out stays as it is.
-        `rate=None` and `per_key_rate=None` lift those rates. A new rate takes over the history of
-        an old one in the same unit, as far back as the old `per`.
+        Args:
+            concurrency: As for `Pool`. By default it stays as it is.
+            per_key_concurrency: As for `Pool`. By default it stays as it is.
+            rate: As for `Pool`, where `None` lifts it. By default it stays as it is. A new rate
+                takes over the history of an old one in the same unit, as far back as the old `per`.
+            per_key_rate: The same for each key. By default it stays as it is.
 
         Raises:
-            PoolValidationError: If a limit has a bad value. None is changed then.
+            PoolValidationError: If a limit has a bad value. Nothing is changed then.
         """
         refuse_unknown("resize", options, ResizeOptions)
         unchanged = {"concurrency": None, "per_key_concurrency": None}

@@ -252,7 +252,11 @@ class TaskHandle(Generic[R_co]):
         return self._failure.error  # type: ignore[no-any-return]
 
     def add_done_callback(self, callback: Callable[[Self], object]) -> None:
-        """Have the loop call `callback(handle)` soon after the task has ended."""
+        """Have the loop call a function soon after the task has ended.
+
+        Args:
+            callback: A plain function, which gets this handle.
+        """
         future = asyncio.get_running_loop().create_future()
         future.add_done_callback(lambda _: callback(self))
         if self._job.outcome:
@@ -262,7 +266,11 @@ class TaskHandle(Generic[R_co]):
             self._waiters[future] = callback
 
     def remove_done_callback(self, callback: Callable[[Self], object]) -> None:
-        """Undo `add_done_callback`."""
+        """Undo `add_done_callback`.
+
+        Args:
+            callback: The function that was added.
+        """
         for future, its_callback in list((self._waiters or {}).items()):
             if its_callback == callback and self._waiters:
                 del self._waiters[future]

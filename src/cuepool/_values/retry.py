@@ -61,8 +61,8 @@ class Retry:
     """Says which errors to retry, how often, and how long to wait first.
 
     Pass it as `retry=` to a pool or to one call; `retry=3` is short for `Retry(retries=3)`. A task
-    that waits for its retry holds no slot. Cancellation, `FatalError`, `PoolDeadlineError` and
-    `PoolValidationError` are never retried.
+    that waits for its retry holds no slot, but keeps its key, so nothing of that key overtakes it.
+    Cancellation, `FatalError`, `PoolDeadlineError` and `PoolValidationError` are never retried.
 
     The functions for `backoff` and `retry_if` may be async, and the task is in backoff while they
     are awaited. Neither runs after the last attempt. One that raises, or returns an invalid delay,

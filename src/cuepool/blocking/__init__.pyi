@@ -69,7 +69,8 @@ class Pool(_Pool):
     """`cuepool.Pool` for code without `async`. Any thread can use it, even one in a notebook.
 
     Plain functions run on threads, unless you give another `executor`. Leaving `with pool:` waits
-    for the tasks, and after an exception cancels them first.
+    for the tasks, and after an exception cancels them first. An `add` with an option other than
+    `key`, or on a pool with a queue bound, costs a trip between two threads.
 
     Blocking pools share one event loop on a background thread. Async functions, hooks and the
     functions that options take run there, so they must be quick. They may call `add` or `cancel`,
@@ -77,7 +78,9 @@ class Pool(_Pool):
     no real threads, and the first call raises `PoolError`.
 
     Ctrl-C during a call or a `with` block cancels all the pool's tasks. Running calls get `grace`
-    to end, and `KeyboardInterrupt` is raised whether they have or not. The pool stays usable.
+    to end, and `KeyboardInterrupt` is raised whether they have or not. The pool stays usable. If
+    the interrupt lands just as a `slot` block ends, the slot comes free only once nothing refers to
+    it, the traceback included.
 
     When the program ends, added tasks finish, with their retries and the tasks that they add, even
     if they are paused. To drop them, call `cancel` first. Open streams and the calls of daemon
@@ -886,12 +889,15 @@ class Pool(_Pool):
     def resize(self, **options: Unpack[ResizeOptions]) -> None:
         """Change the limits that are given, while work goes on. No running task is stopped.
 
-        Its options mean what the options of `Pool` do, and one that is left out stays as it is.
-        `rate=None` and `per_key_rate=None` lift those rates. A new rate takes over the history of
-        an old one in the same unit, as far back as the old `per`.
+        Args:
+            concurrency: As for `Pool`. By default it stays as it is.
+            per_key_concurrency: As for `Pool`. By default it stays as it is.
+            rate: As for `Pool`, where `None` lifts it. By default it stays as it is. A new rate
+                takes over the history of an old one in the same unit, as far back as the old `per`.
+            per_key_rate: The same for each key. By default it stays as it is.
 
         Raises:
-            PoolValidationError: If a limit has a bad value. None is changed then.
+            PoolValidationError: If a limit has a bad value. Nothing is changed then.
         """
     def stats(self, keys: bool = True) -> PoolStats:
         """Return a `PoolStats`: the counts, the limits, and what holds work back at this moment.

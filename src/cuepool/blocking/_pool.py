@@ -45,7 +45,8 @@ class Pool(pool.PoolFront):
     """`cuepool.Pool` for code without `async`. Any thread can use it, even one in a notebook.
 
     Plain functions run on threads, unless you give another `executor`. Leaving `with pool:` waits
-    for the tasks, and after an exception cancels them first.
+    for the tasks, and after an exception cancels them first. An `add` with an option other than
+    `key`, or on a pool with a queue bound, costs a trip between two threads.
 
     Blocking pools share one event loop on a background thread. Async functions, hooks and the
     functions that options take run there, so they must be quick. They may call `add` or `cancel`,
@@ -53,7 +54,9 @@ class Pool(pool.PoolFront):
     no real threads, and the first call raises `PoolError`.
 
     Ctrl-C during a call or a `with` block cancels all the pool's tasks. Running calls get `grace`
-    to end, and `KeyboardInterrupt` is raised whether they have or not. The pool stays usable.
+    to end, and `KeyboardInterrupt` is raised whether they have or not. The pool stays usable. If
+    the interrupt lands just as a `slot` block ends, the slot comes free only once nothing refers to
+    it, the traceback included.
 
     When the program ends, added tasks finish, with their retries and the tasks that they add, even
     if they are paused. To drop them, call `cancel` first. Open streams and the calls of daemon
