@@ -4,7 +4,7 @@ from functools import partial
 
 import streamable
 
-from cuepool import Hooks, Pool, Rate, Retry
+from cuepool import AnyOf, Hooks, Pool, Rate, Retry
 
 from . import peers
 from .harness import WORKLOADS, compare, comparison, race, yielding
@@ -78,7 +78,7 @@ def guards():
     compare("guarded map", best["map"], "pyresilience", best["pyresilience"], 2)
     for peer in ("hyx", "tenacity stack"):
         compare("guarded map", best["map"], peer, best[peer])
-    compare("guarded run, 100 callers", best["run"], "pyresilience", best["pyresilience"], 1)
+    compare("guarded run, 100 callers", best["run"], "pyresilience", best["pyresilience"], 1.2)
     compare("guarded wrap, 100 callers", best["wrap"], "pyresilience", best["pyresilience"], 1.5)
 
 
@@ -96,23 +96,40 @@ def collections():
 def other_calls():
     comparison("Other calls")
     for name, ours, peer, theirs, target in [
-        ("each", with_each, "streamable", peers.with_streamable, 2),
-        ("map with a hook", with_hook, "streamable", peers.with_streamable, 1.2),
+        ("each", with_each, "streamable", peers.with_streamable, 1.7),
+        ("map with a hook", with_hook, "streamable", peers.with_streamable, 1.3),
         (
             "map over an async generator",
             over_async_generator,
             "streamable",
             streamable_over_async_generator,
-            1.5,
+            1.3,
         ),
-        ("add, then await every handle", with_add, "aiojobs", peers.with_aiojobs, 2),
+        ("add, then await every handle", with_add, "aiojobs", peers.with_aiojobs, 1.5),
         ("1,000 keys, timeout, retry", with_keys, "streamable, locks", peers.keyed_streamable, 3),
     ]:
         best = race({"ours": ours, "peer": theirs}, yielding, SIZE)
         compare(name, best["ours"], peer, best["peer"], target)
 
 
+def keyed(count, key):
+    async def contender(fn, size):
+        pool = Pool(CONCURRENCY, per_key_concurrency=-(-CONCURRENCY // count))
+        return await pool.map(fn, range(size), key=key)
+
+    return contender
+
+
+def choices():
+    comparison("A choice of keys")
+    for count in (3, 1000):
+        plain = keyed(count, lambda item, count=count: item % count)
+        best = race({"ours": keyed(count, AnyOf(*range(count))), "plain": plain}, yielding, SIZE)
+        compare(f"AnyOf, {count:,} keys", best["ours"], "plain keys", best["plain"], 0.5)
+
+
 def main():
     guards()
     collections()
     other_calls()
+    choices()

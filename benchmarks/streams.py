@@ -42,7 +42,7 @@ def concurrent_stages():
         }
         best = race(contenders, yielding, SIZE, rounds=5)
         for terminal in ("async for", "to_list"):
-            compare(f"{case}, {terminal}", best[terminal], "streamable", best["streamable"], 2)
+            compare(f"{case}, {terminal}", best[terminal], "streamable", best["streamable"], 1.7)
 
 
 def plain_chain(start):
