@@ -445,6 +445,22 @@ class Lane:
         else:
             following.previous = previous
 
+    def start_running(self, job: Job) -> None:
+        self.running += 1
+        job.previous, self.latest_running = self.latest_running, job
+        if job.previous is not None:
+            job.previous.next = job
+
+    def stop_running(self, job: Job) -> None:
+        self.running -= 1
+        if job.next is None:
+            self.latest_running = job.previous
+        else:
+            job.next.previous = job.previous
+        if job.previous is not None:
+            job.previous.next = job.next
+        job.previous = job.next = None
+
     def next_to_start(self) -> Job | None:
         """The job that the key's limit allows to start. A retry has its place already."""
         first = self.first if self.running + self.retrying < self.limit else None

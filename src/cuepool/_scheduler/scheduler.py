@@ -17,6 +17,7 @@ from __future__ import annotations
 from bisect import insort
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from math import inf
 from typing import Final
@@ -93,14 +94,7 @@ class Scheduler:
         if before == RUNNING:
             self.running -= job.group.slots
             if lane is not None:
-                lane.running -= 1
-                if job.next is None:
-                    lane.latest_running = job.previous
-                else:
-                    job.next.previous = job.previous
-                if job.previous is not None:
-                    job.previous.next = job.next
-                job.previous = job.next = None
+                lane.stop_running(job)
         elif NEW < before < RUNNING:
             self._stop_waiting(job, before)
         if lane is not None and lane.choices is not None and job.labels.any_of is not None:
@@ -118,10 +112,7 @@ class Scheduler:
             self._start_waiting(job)
         if lane is not None:
             if state == RUNNING:
-                lane.running += 1
-                job.previous, lane.latest_running = lane.latest_running, job
-                if job.previous is not None:
-                    job.previous.next = job
+                lane.start_running(job)
             elif state > RUNNING:
                 job.lane = None
             self._update_lane(lane)
@@ -286,9 +277,9 @@ class Scheduler:
         if self.queued or self.retrying or self.running - has_slot >= self.limit:
             return False
         lane, key = job.lane, job.key
-        if key is not None and (
-            type(key) is AnyOf or (lane is not None and lane.choices is not None)
-        ):
+        if job.labels.any_of is not None or type(key) is AnyOf:
+            return has_slot and key == job.labels.any_of and self._restart_under_any_key(job, now)
+        if lane is not None and lane.choices is not None:
             return False
         try:
             if lane is not None and key is not None:
@@ -312,6 +303,27 @@ class Scheduler:
         self.totals[SUCCEEDED] += 1
         self.ready.append(job)
         return True
+
+    def _restart_under_any_key(self, job: Job, now: float) -> bool:
+        """The job keeps its slot, and chooses a key as if it had given up the one it has."""
+        old, choice = job.lane, job.labels.choice
+        assert old is not None and type(choice) is Choice
+        old.stop_running(job)
+        choice.reconsider(old)
+        any_of, is_admitted = job.key, False
+        with suppress(Exception):  # the usual way will meet this error too, and report it
+            is_admitted = choice.choose_key(job, self, now) is None
+        job.lane = new = self.lanes[job.key] if is_admitted else old
+        new.start_running(job)
+        for lane in (old, new):
+            for each in lane.choices or ():
+                each.reconsider(lane)
+        if is_admitted:
+            self.totals[SUCCEEDED] += 1
+            self.ready.append(job)
+        else:
+            job.key = any_of
+        return is_admitted
 
     def _pass_gates(self, job: Job, now: float) -> Wait | None:
         """Admit the job and return None, or else hold it back or fail it as a gate says."""
