@@ -118,7 +118,8 @@ def test_imports_form_no_circle_and_follow_the_layers_in_the_docs():
     graph = imports_of_each_module()
     graphlib.TopologicalSorter(graph).prepare()
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    layers = [line.split("`")[1] for line in page.split("##")[0].splitlines() if line[:3] == "| `"]
+    table = page.split("## The layers")[1].split("##")[0]
+    layers = [line.split("`")[1] for line in table.splitlines() if line[:3] == "| `"]
 
     def level(module):
         return layers.index(module.split(".")[1])

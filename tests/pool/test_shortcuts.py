@@ -8,8 +8,10 @@ import pytest
 
 from cuepool import (
     AbortSignal,
+    AnyOf,
     Cancelled,
     Fulfilled,
+    Overloaded,
     Pool,
     PoolDeadlockError,
     Rate,
@@ -423,3 +425,15 @@ async def test_a_retry_of_a_later_item_waits_behind_an_older_tasks():
     later(9, lambda: (pool.resize(concurrency=1), pool.resume()))
     await pool.map(work, ["first", "later"], buffer=1)
     assert begun[3:] == [("older", 9), ("later", 11)]
+
+
+async def test_a_primary_key_is_used_again_although_no_task_ever_had_to_wait():
+    async def call(item, ctx):
+        await asyncio.sleep(1)
+        if item == 0 and ctx.attempt == 1:
+            raise Overloaded(5)
+        return ctx.key
+
+    pool = Pool(2, per_key_concurrency=2, retry=1)
+    keys = await pool.map(call, range(30), key=AnyOf("main", "spare", prefer_first=True))
+    assert set(keys[3:10]) == {"spare"} and set(keys[14:]) == {"main"}

@@ -28,8 +28,7 @@ from .._values.signal import listen
 from .call import Call
 from .ending import ABANDONED, READING, Ending
 from .inputs import AsyncSource, SyncSource
-from .rules import Recipe as Recipe
-from .rules import Rules
+from .rules import Recipe, Rules
 from .sinks import ListSink, Sink
 from .sources import END, NOTHING, WAIT, Gap, Source
 

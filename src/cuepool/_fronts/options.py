@@ -25,7 +25,7 @@ from typing import (
 )
 
 from .._driver.driver import DEFAULT_GRACE, Driver
-from .._feed.feed import Recipe
+from .._feed.rules import Recipe
 from .._jobs.job import NO_LABELS, Labels, Runner, Terms
 from .._values import checks
 from .._values.any_of import AnyOf

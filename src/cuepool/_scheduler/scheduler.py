@@ -309,15 +309,15 @@ class Scheduler:
         old, choice = job.lane, job.labels.choice
         assert old is not None and type(choice) is Choice
         old.stop_running(job)
-        choice.reconsider(old)
+        for each in old.choices or ():
+            each.reconsider(old)
         any_of, is_admitted = job.key, False
         with suppress(Exception):  # the usual way will meet this error too, and report it
-            is_admitted = choice.choose_key(job, self, now) is None
+            is_admitted = self._choose_key(job, choice, now) is None
         job.lane = new = self.lanes[job.key] if is_admitted else old
         new.start_running(job)
-        for lane in (old, new):
-            for each in lane.choices or ():
-                each.reconsider(lane)
+        for each in new.choices or ():
+            each.reconsider(new)
         if is_admitted:
             self.totals[SUCCEEDED] += 1
             self.ready.append(job)
@@ -330,7 +330,7 @@ class Scheduler:
         try:
             lane = job.lane
             wait = (
-                lane.choose_key(job, self, now)
+                self._choose_key(job, lane, now)
                 if type(lane) is Choice
                 else self.ask_gates(job, now)
             )
@@ -343,6 +343,11 @@ class Scheduler:
             return _REFUSED
         self._hold_back(job, wait)
         return wait
+
+    def _choose_key(self, job: Job, choice: Choice, now: float) -> Wait | None:
+        if self._held_lanes.first <= now:
+            self.wake(now)  # while other keys take every job, nothing waits and no alarm is set
+        return choice.choose_key(job, self, now)
 
     def ask_gates(self, job: Job, now: float) -> Wait | None:
         """The answer of the first gate that says no. If none does, the job is admitted."""
