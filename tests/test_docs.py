@@ -91,6 +91,7 @@ def run(block, folder, *arguments, **environment):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", [it for it in BLOCKS if it not in (LABEL_ROWS, CRAWL)], ids=str)
 def test_code_block_runs(block, tmp_path):
     run(block, tmp_path)
@@ -98,6 +99,7 @@ def test_code_block_runs(block, tmp_path):
 
 @pytest.mark.real_time
 @pytest.mark.loops("asyncio")
+@pytest.mark.slow
 async def test_rows_are_labelled_once_through_the_real_client(tmp_path):
     async with ModelApi() as api:
         for _ in range(2):
@@ -109,6 +111,7 @@ async def test_rows_are_labelled_once_through_the_real_client(tmp_path):
 
 @pytest.mark.real_time
 @pytest.mark.loops("asyncio")
+@pytest.mark.slow
 async def test_the_crawler_reports_each_url(tmp_path):
     async with ModelApi() as api:
         output = await asyncio.to_thread(run, CRAWL, tmp_path, f"{api.url}/missing", "no-scheme")
@@ -116,6 +119,7 @@ async def test_the_crawler_reports_each_url(tmp_path):
     assert "no-scheme failed:" in output
 
 
+@pytest.mark.slow
 def test_the_tutorials_job_goes_on_after_a_kill(tmp_path):
     *_, last_step = blocks_of(DOCS / "tutorial.md")
     last_step.write_modules(tmp_path)
@@ -132,6 +136,7 @@ def test_the_tutorials_job_goes_on_after_a_kill(tmp_path):
     run(last_step._replace(code=counting), tmp_path, str(done))
 
 
+@pytest.mark.slow
 def test_code_blocks_pass_pyright(tmp_path):
     for number, block in enumerate(BLOCKS):
         block.write_modules(tmp_path)

@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 
 from cuepool import Journal
-from examples.model_api import KEY, ModelApi, sample_prompts
+from examples.model_api import KEY, SECOND_KEY, ModelApi, sample_prompts
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "prompts.py"
 PROMPTS = sample_prompts()
 GOOD = [prompt for prompt in PROMPTS if "FORBIDDEN" not in prompt and "GARBLED" not in prompt]
 SUMMARY = "117 prompts answered, 33 rejected"
 
-pytestmark = [pytest.mark.real_time, pytest.mark.loops("asyncio")]
+pytestmark = [pytest.mark.slow, pytest.mark.real_time, pytest.mark.loops("asyncio")]
 
 
 @pytest.fixture
@@ -88,3 +88,15 @@ async def test_killed_and_started_again_it_repeats_only_what_was_in_flight(start
             assert len(in_flight) <= 20
         assert SUMMARY in await output_of(await start(api))
     assert {prompt: api.seen[prompt] for prompt in GOOD} == dict.fromkeys(GOOD, 1)
+
+
+async def test_accounts_share_the_work_and_a_revoked_one_fails_no_prompt(start, tmp_path):
+    (tmp_path / "prompts.jsonl").write_text("\n".join(json.dumps({"prompt": it}) for it in GOOD))
+    async with ModelApi() as api:
+        output = await output_of(await start(api, f"revoked,{KEY}, {SECOND_KEY}"))
+        assert "117 prompts answered, 0 rejected" in output
+        assert min(api.seen_by_key[KEY], api.seen_by_key[SECOND_KEY]) >= 20
+        assert KEY not in output and SECOND_KEY not in output
+        # The journal takes a rerun with other accounts.
+        assert "117 prompts answered, 0 rejected" in await output_of(await start(api))
+    assert {api.seen[prompt] for prompt in GOOD} == {1}
