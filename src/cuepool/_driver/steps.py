@@ -201,7 +201,7 @@ class Steps:
         for tell in self.events.submitted:
             tell(job, now)
         if self.events.stepped and not self._is_in_burst:
-            # Taking in a job is no step of its own, so one `stepped` follows each burst of them.
+            # Submissions share one `stepped` for each burst.
             self._is_in_burst = True
             self.loop.call_soon(self._end_burst)
 
@@ -229,8 +229,9 @@ class Steps:
     def finish(self, job: Job, outcome: int, value: Any) -> None:
         """Settle a job whose code has ended, and give its slot to the next job.
 
-        Every job that has run ends here. If nothing could tell the difference, its group keeps the
-        result and reuses the `Job` for its next item, and the slot is never given up.
+        Every job that has run ends here, unless it was overdue. If nothing could tell the
+        difference, its group keeps the result and reuses the `Job` for its next item, and the slot
+        is never given up.
         """
         group = job.group
         if group.may_hand_over and outcome == SUCCEEDED and group.hand_over(job, value):

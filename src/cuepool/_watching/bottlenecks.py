@@ -44,7 +44,7 @@ from .causes import (
 _WITNESSES = 4
 # In a busy pool some slot is always between two jobs, which is no lack of input.
 _NEARLY_FULL = 0.9
-# A reason that is not listed is a rate: the pool's, or a key's.
+# All the reasons of gates but "rate", which is the pool's or a key's.
 _CAUSES: dict[WaitReason | None, Cause] = {
     "adaptive": ADAPTIVE,
     "breaker": OUTAGE,
@@ -56,6 +56,12 @@ _CAUSES: dict[WaitReason | None, Cause] = {
     "key": OTHER_PROCESSES,
     "slots": OTHER_PROCESSES,
 }
+
+
+def _cause_of(reason: WaitReason | None, rate: Cause) -> Cause:
+    if reason in ("rate", None):
+        return rate
+    return _CAUSES.get(reason) or Cause(str(reason), f"Tasks waited for this: {reason}.")
 
 
 class Bottlenecks:
@@ -132,7 +138,7 @@ class Bottlenecks:
         reason = scheduler.head_waits_for
         if reason is None or scheduler.running >= scheduler.limit or scheduler.has_idle_slot:
             return None
-        return self._standing_cause(None) or _CAUSES.get(reason, RATE)
+        return self._standing_cause(None) or _cause_of(reason, RATE)
 
     def _explain_idle_slots(self) -> None:
         scheduler = self._scheduler
@@ -177,8 +183,8 @@ class Bottlenecks:
         if not self._scheduler.gates or (group.is_limited and not group.may_start(None)):
             return BUFFER
         if lane is None:
-            return _CAUSES.get(self._scheduler.head_waits_for, RATE)
-        return self._standing_cause(job.key) or _CAUSES.get(lane.waits_for, KEY_RATE)
+            return _cause_of(self._scheduler.head_waits_for, RATE)
+        return self._standing_cause(job.key) or _cause_of(lane.waits_for, KEY_RATE)
 
     def _see_whether_input_helped(self, newcomer: Job) -> None:
         self._newcomer = None
