@@ -9,7 +9,7 @@ import os
 import random
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -224,6 +224,8 @@ class Excuses:
         if self.bad_run_fills_the_read_ahead():
             return True
         calls = self.calls_of[item]
+        if not calls:
+            return self.dead_hosts_fill_the_window(item) or self.hides_behind_a_bad_run(item)
         if not self.job.has_retries:
             return len(calls) == 1
         if len(calls) < RETRY.attempts:
@@ -238,6 +240,20 @@ class Excuses:
         run = len(bad.items) if bad.items.step == 1 else 1
         live_share = 1 - len(self.trouble.dead_hosts) / (len(self.job.keys.hosts) or 1)
         return run >= self.job.read_ahead * live_share
+
+    def dead_hosts_fill_the_window(self, item):
+        """A stream reads no further, so it sees nothing but refused connections, and gives up."""
+        last = max(it for it, calls in self.calls_of.items() if calls)
+        window = range(last + 1 - self.job.slots, last + 1)
+        hosts = set().union(*map(self.job.keys.hosts_of, window))
+        return self.job.front is by_stream and item > last and hosts <= self.trouble.dead_hosts
+
+    def hides_behind_a_bad_run(self, item):
+        """Probes take ever longer steps, and can miss the last few items of the input."""
+        bad = self.trouble.bad
+        if not (bad and bad.form.says_unavailable and bad.items.step == 1):
+            return False
+        return self.job.size - FAILURES < bad.items.stop <= item
 
     def had_nothing_to_test_with(self, call):
         """Without untried items, only a breaker and an unavailable service make tasks wait."""
@@ -283,14 +299,57 @@ class Excuses:
         return any(not calls or calls[0].start > instant for calls in unfinished)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_any_job_ends_in_order_and_loses_no_good_item(seed):
     draw = random.Random(seed)
     job = draw_job(draw)
     trouble = draw_trouble(draw, job)
-    print(job, trouble, sep="\n")
     random.seed(seed)  # for jitter
+    await check(job, trouble)
 
+
+PLAIN_JOB = Job(
+    size=300,
+    front=by_list,
+    slots=50,
+    keys=NoKey(),
+    buffer=None,
+    rate=None,
+    is_adaptive=False,
+    has_breaker=True,
+    has_retries=True,
+)
+RARE_DRAWS = {
+    "a stream whose whole window is dead hosts": (
+        replace(PLAIN_JOB, front=by_stream, slots=3, keys=KeyByHost(40, per_key=1)),
+        Trouble(
+            Outage(Form(502), 1.8, 301.8),
+            None,
+            frozenset([5, 8, 13, 14, 16, 30, *range(32, 38), 39]),
+            latency_spread=0,
+        ),
+    ),
+    "a run of unavailable items almost to the end": (
+        replace(PLAIN_JOB, front=by_wrapped, rate=50, has_retries=False),
+        Trouble(
+            Outage(Form(502), 0.568, 2.568),
+            BadItems(Form(503), range(147, 297)),
+            frozenset(),
+            latency_spread=0,
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RARE_DRAWS)
+async def test_a_job_that_has_to_give_up_loses_only_items_that_it_could_not_reach(name):
+    random.seed(0)
+    await check(*RARE_DRAWS[name])
+
+
+async def check(job, trouble):
+    print(job, trouble, sep="\n")
     outcome = await run_job(job.pool(), trouble.service(), job.size, job.front, **job.options())
     succeeded = [call.item for call in outcome.calls if call.succeeded]
     print(f"{len(outcome.calls)} calls in {outcome.seconds:g} s; raised {outcome.raised!r}")

@@ -17,6 +17,7 @@ class Page:
     """Stands for a large response, which an error and its traceback keep alive."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [Form(500), Form(503), Form(401), REFUSED], ids=repr)
 async def test_an_idle_pool_does_not_keep_the_errors_of_its_keys(form):
     pages = weakref.WeakSet()

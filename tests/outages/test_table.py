@@ -146,6 +146,7 @@ async def test_a_task_without_retries_is_called_once_even_as_a_probe(form):
 # Flapping
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("period", [2, 10])
 @pytest.mark.parametrize("form", [Form(500), Form(502), Form(503), Form(503, 1), REFUSED], ids=repr)
 async def test_a_service_that_is_up_for_a_second_at_a_time_fails_hardly_any_task(form, period):
@@ -163,6 +164,7 @@ def assert_only_these_fail(outcome, bad):
     assert 5 <= mean(calls[item] for item in bad) <= 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "front"), [(0, by_list), (500, by_list), (500, by_generator), (500, by_each)]
 )
@@ -215,6 +217,7 @@ def without_breaker(concurrency):
     return Pool(concurrency, overload=http_overload, retry=RETRY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make_pool", [Pool.for_http, without_breaker])
 @pytest.mark.parametrize("length", [40, 100, 600])
 async def test_a_run_of_refused_items_hardly_slows_an_adaptive_pool(length, make_pool):
