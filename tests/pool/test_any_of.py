@@ -256,6 +256,24 @@ async def test_an_outage_of_every_key_is_waited_out(form):
     assert (await run_job(pool, Service(Outage(form)), 1000, key=ABC)).failed == set()
 
 
+@pytest.mark.parametrize("spare", ["paused", "out of quota"])
+async def test_a_key_is_used_again_after_an_outage_though_the_other_cannot_start(spare):
+    rates = {"a": Rate(1000), "b": Rate(1, per=86_400)}
+    pool = Pool.for_http(8, per_key_concurrency=4, per_key_rate=rates.get)
+    if spare == "paused":
+        pool.pause(key="b")
+    service = Service(Outage(Form(500), 1, 3, hosts={"a"}))
+    outcome = await run_job(pool, service, 100, key=AnyOf("a", "b"))
+    assert outcome.failed == set() and outcome.seconds < 20
+
+
+async def test_tasks_that_wait_for_a_slow_key_do_not_fail_on_one_that_is_down():
+    rates = {"a": Rate(1000), "b": Rate(1, per=100)}
+    pool = Pool.for_http(8, per_key_concurrency=4, per_key_rate=rates.get)
+    service = Service(Outage(Form(500), 0, 1e9, hosts={"a"}))
+    assert (await run_job(pool, service, 8, key=AnyOf("a", "b"))).failed == set()
+
+
 async def test_a_run_of_bad_items_is_passed():
     pool, bad = Pool.for_http(30, per_key_concurrency=10), range(200, 500)
     outcome = await run_job(pool, Service(BadItems(Form(500), bad)), 1000, key=ABC)

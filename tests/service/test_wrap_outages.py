@@ -8,13 +8,9 @@ import pytest
 
 from cuepool import Pool, Retry, blocking, http_transient
 
-from ..outages.services import Form, Outage, Service, StatusError, by_list, run_job
+from ..outages.services import BadItems, Form, Outage, Service, StatusError, by_list, run_job
 
 KEYS = 9
-LOSES_TASKS = pytest.mark.xfail(
-    reason="after a 500, the inner call's retries pass the open breaker and use up its attempts",
-    raises=AssertionError,
-)
 
 
 @pytest.fixture(autouse=True)
@@ -51,13 +47,18 @@ def assert_in_order(items):
         assert of_key == sorted(of_key)
 
 
-@pytest.mark.parametrize(
-    "form", [pytest.param(Form(500), marks=LOSES_TASKS), Form(503), Form(503, 1)], ids=repr
-)
+@pytest.mark.parametrize("form", [Form(500), Form(503), Form(503, 1)], ids=repr)
 async def test_map_of_a_function_that_awaits_a_wrapped_one_loses_no_task(form):
     outcome = await run_job(Pool.for_http(50), Service(Outage(form)), 600, by_a_call_inside)
     assert outcome.failed == set()
     assert len(outcome.starts_between(1, 301)) <= 100 + 2 * 50
+
+
+async def test_wrapped_calls_that_hold_every_slot_get_past_a_run_of_bad_items():
+    bad = BadItems(Form(500), range(40, 100))
+    outcome = await run_job(Pool.for_http(20), Service(bad), 300, by_a_call_inside)
+    assert outcome.failed == set(bad.items)
+    assert outcome.seconds < 300
 
 
 @pytest.mark.parametrize("form", [Form(503), Form(503, 1)], ids=repr)
@@ -86,7 +87,7 @@ class BriefOutage:
         return item
 
 
-@pytest.mark.parametrize("status", [pytest.param(500, marks=LOSES_TASKS), 503])
+@pytest.mark.parametrize("status", [500, 503])
 def test_a_blocking_map_of_a_function_that_calls_a_wrapped_one_loses_no_task(status):
     service = BriefOutage(status)
     with blocking.Pool.for_http(8, retry=service.retry) as pool:

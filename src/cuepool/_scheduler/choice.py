@@ -80,7 +80,8 @@ class Choice(Lane):
                     taken.remove(lane)
                     lane.waits_for, self.not_before[lane] = answer.reason, answer.not_before
                     scheduler.wake_lane_at(lane, answer.until)
-                wait = Wait(answer.reason, "key")
+                until = answer.until if answer.scope == "job" else inf
+                wait = Wait(answer.reason, "key", min(wait.until, until))
             job.key = self.any_of
             return wait._replace(not_before=self._earliest_start())
         finally:

@@ -62,6 +62,10 @@ class Circuit(Observations):
         """Whether it is as it began, but for attempts in flight."""
         return not (self.failures or self.run or self.probing or self._allowance or self.reach)
 
+    @property
+    def is_in_trouble(self) -> bool:
+        return self.is_in_doubt or self.probing is not None
+
     def answered(self, start: float) -> None:
         super().answered(start)
         self.reach = self.false_alarms = self.presumed_bad = 0

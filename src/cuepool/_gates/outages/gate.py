@@ -25,6 +25,8 @@ from .probes import FRESH, Probe, Probing, Wear, untried_among
 
 # A probe that a later gate holds back keeps its turn for this long.
 _LONGEST_TURN: Final = 1.0
+# The working key of an `AnyOf` may be paused or out of quota, so a retry does not wait for ever.
+_WAIT_FOR_WORKING_KEY: Final = 5.0
 
 
 class OutageGate(Gate):
@@ -51,6 +53,13 @@ class OutageGate(Gate):
         is_lost = self.breakers.is_unreached(own) and not job.group.has_unread_input
         of_key = own.failures + len(own.in_flight)
         return Wear(is_suspect or own.is_suspect or is_lost, job.attempt - 1, of_key)
+
+    def _wear_with_any_key(self, circuit: Circuit, job: Job) -> Wear:
+        """A job with an `AnyOf` is no suspect for the key that it happens to be asked about."""
+        wear = self._wear(circuit, job)
+        if job.labels.any_of is None:
+            return wear
+        return wear._replace(is_suspect=job.history is not None and job.history.is_suspect)
 
     def _startable(self, circuit: Circuit, asked: Job, skip: int = 0) -> Iterable[Job]:
         jobs, key = self._host.startable(circuit.key, skip), asked.labels.any_of or asked.key
@@ -106,22 +115,29 @@ class OutageGate(Gate):
         return None
 
     def _prefer_other_key(self, job: Job, now: float) -> Wait | None:
-        """While another key of its `AnyOf` works, one in trouble gets no retry and fails no job."""
-        own, by_key = self._keys.by_key.get(job.key), self._keys.by_key
-        if own is None or job.labels.any_of is None or not (own.is_in_doubt or own.probing):
+        """A key in trouble is the last choice for a retry, and fails no job that has another."""
+        own = self._keys.by_key.get(job.key)
+        if own is None or not own.is_in_trouble:
             return None
-        others = (by_key.get(key) for key in job.labels.any_of.keys)
-        if job.attempt > 1 and any(
-            it is None or not (it.is_in_doubt or it.probing) for it in others
-        ):
-            return Wait(self._reason, "job")
+        until = job.since + _WAIT_FOR_WORKING_KEY
+        if job.attempt > 1 and until > now + EPSILON and self._has_working_key(job):
+            return Wait(self._reason, "job", until)
         self.breakers.give_up_if_due(own, now)
         if own.state == "given_up" and own.probing is not None:
             due = max(own.probing.schedule.due, own.not_before)
-            others = (by_key.get(key) for key in job.labels.any_of.keys)
+            others = self._circuits_of_choice(job)
             if due > now + EPSILON and any(it is None or it.state != "given_up" for it in others):
                 return self._wait(own, due)
         return None
+
+    def _circuits_of_choice(self, job: Job) -> Iterable[Circuit | None]:
+        """For each key that a job with an `AnyOf` could run under. A calm key may have none."""
+        assert job.labels.any_of is not None
+        unfit = () if job.history is None else job.history.unfit_keys
+        return (self._keys.by_key.get(key) for key in job.labels.any_of.keys if key not in unfit)
+
+    def _has_working_key(self, job: Job) -> bool:
+        return any(it is None or not it.is_in_trouble for it in self._circuits_of_choice(job))
 
     def _untried_in_place_of(self, retry: Job, circuit: Circuit) -> Job | None:
         """Untried work finds out whether the service is down, before retries are spent on it."""
@@ -154,13 +170,16 @@ class OutageGate(Gate):
         breakers.give_up_if_due(circuit, now)
         if circuit.state == "given_up":
             return self._wait_after_giving_up(circuit, probing, job, now)
-        if max(probing.due, circuit.not_before) <= now + EPSILON:
+        is_suspect = job.history is not None and job.history.is_suspect
+        if is_suspect and self._lenders_hold_every_slot(circuit, probing, job):
+            return None  # the sooner that it fails, the sooner there is a slot
+        due = max(probing.due if job.group.slots else probing.schedule.due, circuit.not_before)
+        if due <= now + EPSILON:
             pools = self._pool.probing
             if circuit is not self._pool and pools is not None and not pools.is_untestable:
                 return None  # the pool chooses among all keys
-            probe = self._still_chosen(circuit, job, now) or self._choose(
-                circuit, probing, job, now
-            )
+            chosen = None if probing.is_untestable else self._still_chosen(circuit, job, now)
+            probe = chosen or self._choose(circuit, probing, job, now)
             if probe is job:
                 self._chosen = job
                 return None
@@ -171,7 +190,7 @@ class OutageGate(Gate):
         gives_up_at = breakers.gives_up_at(circuit)
         if circuit is self._pool:
             self._host.wake_at(gives_up_at)
-        return self._wait(circuit, min(max(probing.due, circuit.not_before), gives_up_at))
+        return self._wait(circuit, min(max(probing.due, due), gives_up_at))
 
     def _still_chosen(self, circuit: Circuit, asked: Job, now: float) -> Job | None:
         job = self._chosen
@@ -180,11 +199,21 @@ class OutageGate(Gate):
         return job if job is asked or (job.state <= DUE and now <= self._chosen_until) else None
 
     def _choose(self, circuit: Circuit, probing: Probing, asked: Job, now: float) -> Job | None:
+        if self._lenders_hold_every_slot(circuit, probing, asked):
+            return probing.choose_borrower(asked)
         reach = self.breakers.reach(circuit)
         others = self._startable(circuit, asked, max(reach - 1, 0))
         jobs = chain(others, [asked]) if reach else chain([asked], others)
-        return probing.choose(
-            jobs, partial(self._wear, circuit), self.breakers.patience(circuit), now
+        wear_of = partial(self._wear_with_any_key, circuit)
+        return probing.choose(jobs, wear_of, self.breakers.patience(circuit), now)
+
+    def _lenders_hold_every_slot(self, circuit: Circuit, probing: Probing, asked: Job) -> bool:
+        """Whether only an untried task could tell, and wrapped calls keep it from starting."""
+        return (
+            circuit is self._pool
+            and not (asked.group.slots or circuit.is_unavailable or probing.is_untestable)
+            and self._host.has_untried_work(None, asked)
+            and not any(self._host.startable(None))
         )
 
     def _wait_after_giving_up(
@@ -230,6 +259,8 @@ class OutageGate(Gate):
                 own = self._keys.add(job.key)
             elif not own.is_calm:
                 self._note_start(own, job, now)
+                if job.labels.any_of and own.is_in_trouble and self._has_working_key(job):
+                    job.need_history().free_attempts.add(job.attempt)
             own.in_flight[job] = own.starts = own.starts + 1
 
     def _note_start(self, circuit: Circuit, job: Job, now: float) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Final, NamedTuple, TypeAlias
 
-from ..._jobs.job import Job
+from ..._jobs.job import DUE, RUNNING, Job
 from ..gate import EPSILON
 
 # The promise is a probe within a second plus a tenth of the outage's length after it ends. These
@@ -90,6 +90,7 @@ class Probing:
         self.expects_fresh = True  # a fresh task may be waiting
         self.is_untestable = False  # no task can test the service, so retries go as usual
         self._last_untried = now
+        self._leaving: Job | None = None  # a borrower that is using up its attempts
 
     @property
     def due(self) -> float:
@@ -99,6 +100,7 @@ class Probing:
         self, jobs: Iterable[Job], wear_of: WearOf, patience: float, now: float
     ) -> Job | None:
         """The probe that is due. Once no task is untried, the others take turns for `patience`."""
+        self._leaving = None
         job, wear, all_are_suspects = _least_worn(jobs, wear_of)
         takes_turns = not all_are_suspects and now < self._last_untried + patience
         was_untestable, self.is_untestable = (
@@ -114,13 +116,25 @@ class Probing:
             self.schedule.due = self.schedule.fresh_due = now
         return job if self.due <= now + EPSILON else None
 
+    def choose_borrower(self, asked: Job) -> Job:
+        """The probe that is due while every slot is lent to a wrapped call that waits to retry.
+
+        An untried task needs one of those slots, so one of the calls has to use up its attempts.
+        """
+        if self._leaving is None or self._leaving.state > RUNNING:
+            self._leaving = asked
+        return self._leaving if self._leaving.state == DUE else asked
+
     def sent(self, job: Job, probe: Probe, now: float) -> None:
+        is_charged = self._leaving is not None and not job.group.slots
+        if is_charged:  # like a suspect's, its failure shows nothing
+            probe = probe._replace(wear=probe.wear._replace(is_suspect=True))
         self.in_flight[job] = probe
         self.schedule.sent(now, probe.wear == FRESH)
         if probe.wear.is_untried:
             self._last_untried = now
         history = job.need_history()
-        if not history.is_suspect:
+        if not (history.is_suspect or is_charged):
             history.free_attempts.add(job.attempt)
 
 
