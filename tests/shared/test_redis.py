@@ -38,10 +38,10 @@ def start_cache(start_server, policy):
     return start_server("--maxmemory", "4mb", "--maxmemory-policy", policy)
 
 
-def fill_cache(server):
-    """A megabyte of other people's entries."""
+def fill_cache(server, kilobytes=1000):
+    """Adds other people's entries."""
     entries = server.client.pipeline(transaction=False)
-    for _ in range(100):
+    for _ in range(kilobytes // 10):
         entries.set(secrets.token_hex(8), bytes(10_000), ex=10 * DAY)
     entries.execute()
 
@@ -62,10 +62,13 @@ async def test_evicted_records_break_no_limit(start_server, policy, caplog):
     block = holder.slot(key="busy")
     await block.__aenter__()
     await asyncio.sleep(1.1)
+    # These are younger than the records and older than the backup, which they keep from eviction.
+    fill_cache(server)
+    await asyncio.sleep(1.1)
     async with asyncio.timeout(20):
         while records_of_keys(server):
             await holder.run(nothing)
-            fill_cache(server)
+            fill_cache(server, kilobytes=100)
 
     async with waiting(Pool(50, shared=shared), "key", key="busy"):
         await block.__aexit__(None, None, None)
