@@ -197,12 +197,14 @@ def run_on_examples(arguments, folder, as_file):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=100)
 
 
+@pytest.mark.slow
 def test_examples_run(tmp_path):
     done = run_on_examples(["-W", "error::RuntimeWarning", "-c", RUNNER], tmp_path, str)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_examples_pass_pyright(tmp_path):
     done = run_on_examples(
         ["-m", "pyright", "--pythonpath", sys.executable],

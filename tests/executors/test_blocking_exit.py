@@ -8,6 +8,8 @@ import pytest
 
 from .work import PATIENCE
 
+pytestmark = pytest.mark.posix
+
 EXECUTORS = {
     "loop": "None",
     "thread": '"thread"',

@@ -89,6 +89,7 @@ def random_request(rng, member, state, limits):
     return {**fixed, **state, "updates": updates, "demands": demands, "wanted": wanted}
 
 
+@pytest.mark.slow
 def test_python_and_lua_give_the_same_replies(server, name, monkeypatch):
     monkeypatch.setattr(redis_store, "SCRIPT", ON_GIVEN_TIME + redis_store.SCRIPT)
     reasons, granted, epochs = set(), 0, set()

@@ -232,6 +232,7 @@ def test_pools_on_several_threads_can_share_one_while_it_is_read():
 # Memory
 
 
+@pytest.mark.slow
 @once
 async def test_memory_stays_flat_however_many_attempts_and_keys_there_are():
     pool = Pool(50, hooks=(timeline := Timeline(max_attempts=100)))
