@@ -39,6 +39,7 @@ SEEDS = range(3000 if os.environ.get("CUEPOOL_LONG") else 80)
 BRIEF_FORMS = [*map(Form, [408, 429, 500, 502, 503, 504, 529]), Form(503, 1), RESET, HANG]
 LONG_WAITS = [Form(500, 5), Form(502, 5), Form(503, 30)]
 FAILURES = 10  # in a row, that open a breaker
+PROBES = 73  # before it gives up
 
 
 # Each kind of key says which hosts may serve an item, and how many tasks can start at once.
@@ -58,6 +59,9 @@ class NoKey:
 
     def hosts_of(self, item):
         return {None}
+
+    def startable(self, items):
+        return items
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,10 @@ class KeyByHost:
     def hosts_of(self, item):
         return {item % self.count}
 
+    def startable(self, items):
+        queues = ([it for it in items if it % self.count == host] for host in self.hosts)
+        return [item for queue in queues for item in queue[: self.per_key]]
+
 
 @dataclass(frozen=True)
 class AnyHost:
@@ -106,6 +114,9 @@ class AnyHost:
 
     def hosts_of(self, item):
         return set(self.hosts)
+
+    def startable(self, items):
+        return items
 
 
 def draw_keys(draw):
@@ -141,10 +152,14 @@ class Job:
         return self.keys.call_options() | ({"buffer": self.buffer} if self.buffer else {})
 
     @property
+    def window(self):
+        is_windowed = self.front is by_stream or (self.slots == 1 and self.front is not by_add)
+        return self.buffer or (self.slots if is_windowed else math.inf)
+
+    @property
     def read_ahead(self):
         """How many unfinished items the job can choose from."""
-        is_windowed = self.front is by_stream or (self.slots == 1 and self.front is not by_add)
-        return min(self.buffer or (self.slots if is_windowed else math.inf), self.keys.width)
+        return min(self.window, self.keys.width)
 
 
 def draw_job(draw):
@@ -215,6 +230,8 @@ class Excuses:
 
     def __init__(self, job, trouble, calls):
         self.job, self.trouble = job, trouble
+        self.good_items = trouble.good_items(job)
+        self.live_share = 1 - len(trouble.dead_hosts) / (len(job.keys.hosts) or 1)
         self.successes = [call for call in calls if call.succeeded]
         self.calls_of = defaultdict(list)
         for call in calls:
@@ -233,13 +250,24 @@ class Excuses:
         return self.had_nothing_to_test_with(calls[-1]) or self.few_could_start(calls[-1])
 
     def bad_run_fills_the_read_ahead(self):
-        """The pool then sees nothing but errors that speak of the service, and gives up."""
+        """The pool then sees nothing but errors, and gives up if it has cause to go on waiting."""
         bad = self.trouble.bad
-        if not bad or not (bad.form.says_unavailable or bad.form == Form(401)):
+        if not bad or not self.waits_through(bad.form):
             return False
         run = len(bad.items) if bad.items.step == 1 else 1
-        live_share = 1 - len(self.trouble.dead_hosts) / (len(self.job.keys.hosts) or 1)
-        return run >= self.job.read_ahead * live_share
+        keys = self.job.keys
+        fills_a_key = isinstance(keys, KeyByHost) and 0 < keys.width - keys.count < run
+        keeps_its_order = self.job.slots == 1 and run > 1
+        return fills_a_key or keeps_its_order or run >= self.job.read_ahead * self.live_share
+
+    def waits_through(self, form):
+        """Whether such errors speak of the service, or untried items outlast the probes."""
+        job, downtime = self.job, self.trouble.downtime
+        flaps = isinstance(downtime, Flapping) and downtime.form.says_unavailable
+        if form.says_unavailable or form == Form(401):
+            return True
+        is_transient = form != Form(400)
+        return is_transient and (flaps or not job.has_retries or PROBES < job.read_ahead < math.inf)
 
     def dead_hosts_fill_the_window(self, item):
         """A stream reads no further, so it sees nothing but refused connections, and gives up."""
@@ -266,15 +294,24 @@ class Excuses:
         unfinished = self.unfinished_at(call.start)
         if len(unfinished) < FAILURES and not self.untried_at(call.start):
             return True
+        # An item that is bad or seems so is no evidence, and nor is an attempt on a dead host.
         keys = self.job.keys
-        hosts = set().union(*map(keys.hosts_of, unfinished))
-        width = keys.width * len(hosts) / (len(keys.hosts) or 1)
-        return min(width, self.job.read_ahead) <= 2 or self.waits_in_order(call, unfinished)
+        good = self.good_items.intersection(keys.startable(self.window_at(call.start)))
+        if len(good) == 3 and any(self.failed_among_successes(it, call.start) for it in good):
+            return True
+        return len(good) * (self.live_share if isinstance(keys, AnyHost) else 1) <= 2
 
-    def waits_in_order(self, call, unfinished):
-        """Finished items stay in a stream's window until those before them have finished."""
-        window = range(min(unfinished), min(unfinished) + self.job.slots)
-        return self.job.front is by_stream and len(unfinished.intersection(window)) <= 2
+    def failed_among_successes(self, item, until):
+        first = min((call.start for call in self.calls_of[item]), default=math.inf)
+        return any(first < call.start < until for call in self.successes)
+
+    def window_at(self, instant):
+        """The unfinished items that had been read, in order."""
+        calls_of, job = self.calls_of, self.job
+        items = [it for it in range(job.size) if not calls_of[it] or calls_of[it][-1].end > instant]
+        if job.front is by_stream:  # a finished item keeps its place until those before it finish
+            return [it for it in items if it < items[0] + job.slots]
+        return items[: min(job.window, job.size)]
 
     def was_unlucky(self, item):
         """It used up its attempts, while the service came and went and served others."""
