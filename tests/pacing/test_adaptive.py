@@ -569,14 +569,15 @@ async def test_one_key_that_is_always_refused_does_not_slow_the_others():
 
 async def test_a_refusal_just_after_a_long_outage_does_not_take_the_outage_for_the_rate():
     async def call(item):
-        starts.append(now())
+        starts[item] = now()
         await asyncio.sleep(0.1)
         if 20 <= item < 100 or item == 101:
             raise Overloaded
 
-    starts = []
+    starts = {}
     await Pool(Adaptive(2)).map_settled(call, range(152))
-    assert now() - starts[101] == pytest.approx(2.6, abs=0.05)
+    rest = sum(start >= starts[101] for start in starts.values())
+    assert rest > 30 and now() - starts[101] == pytest.approx(rest * 0.1 / 2, abs=0.06)
 
 
 @pytest.mark.loops("asyncio")

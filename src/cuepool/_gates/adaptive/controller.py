@@ -58,6 +58,7 @@ class Controller:
         self._in_flight = self._successes = self._refusals = 0
         self.latency = _FIRST_GUESS  # the mean
         self.last_success = -inf
+        self._last_untried_refusal = -inf  # when that call began
         self._recent: deque[Call] = deque(maxlen=2 * most + _MEMORY)
         self._episodes: deque[Episode] = deque(maxlen=2 * SAMPLE)
         self._flaps = False  # outages come by the clock, and not when a quota is spent
@@ -136,6 +137,9 @@ class Controller:
             self._note_refusal(call, hold, now)
         else:
             self._window += 1  # or such retries would fill it
+            # A call that is not counted as refused passes for accepted, and so ends an outage.
+            call.refused = self.is_down
+            self._refusals += self.is_down
         self._failed(call)
 
     def refused_bad_run(self, call: Call) -> None:
@@ -196,6 +200,8 @@ class Controller:
 
     def _note_refusal(self, call: Call, hold: float, now: float) -> None:
         call.refused = True
+        if not call.failures:
+            self._last_untried_refusal = call.began
         refusals = self._refusals = self._refusals + 1
         for later in takewhile(lambda it: it.serial > call.serial, reversed(self._recent)):
             later.in_flight -= 1  # the service never counted this one
@@ -289,7 +295,9 @@ class Controller:
             if episode.is_outage:
                 self.is_down, self.probe_gap = True, max(2 / pacing.rate, now - call.began)
             # The service might have done more during a hold, so then goodput says too little.
-            if not hold:
+            # Nor does it say much while only retries are refused, since they may be bad items.
+            earlier = self._episodes[max(len(self._episodes) - 2, 0)]
+            if not hold and self._last_untried_refusal > earlier.ended:
                 self._fall_to_goodput(episode)
             pacing.restart(self._recent[-1].began)
 
