@@ -26,6 +26,7 @@ def figure(name, output):
     return int(re.search(rf"([\d,]+) {name}", output)[1].replace(",", ""))
 
 
+@pytest.mark.slow
 def test_every_webhook_is_settled_in_order_despite_timeouts_and_failures(tmp_path):
     done = run("--events", "1000", "--timeline", str(tmp_path / "run.json"))
     assert done.returncode == 0, done.stdout + done.stderr
@@ -39,12 +40,14 @@ def test_every_webhook_is_settled_in_order_despite_timeouts_and_failures(tmp_pat
     assert sum(it["ph"] == "X" for it in events) == 1000 + figure("retries", done.stdout)
 
 
+@pytest.mark.slow
 def test_the_server_catches_a_client_that_ignores_keys():
     done = run("--events", "300", "--ignore-keys")
     assert done.returncode == 1
     assert figure("overlapping", done.stdout) > 0 and figure("out of order", done.stdout) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM], ids=lambda kind: kind.name)
 def test_a_signal_stops_it_cleanly(kind):

@@ -210,6 +210,7 @@ def test_bad_options_are_refused(options, message):
         Journal(**{"path": "journal.jsonl"} | options)
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 def test_no_file_makes_the_reader_hang_run_code_or_mix_up_items(tmp_path):
     command = [sys.executable, "-m", "tests.journal.fuzz", "100", tmp_path]

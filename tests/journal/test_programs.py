@@ -55,6 +55,7 @@ def complaints(errors):
     return support.complaints(errors.splitlines())
 
 
+@pytest.mark.slow
 def test_a_job_that_is_killed_again_and_again_repeats_only_the_calls_in_flight(path):
     rng, log = random.Random(1), path.with_name("calls")
     log.touch()

@@ -12,6 +12,8 @@ from cuepool import Adaptive, Pool
 
 from .. import loops
 
+pytestmark = pytest.mark.slow
+
 TICK = 1 / 64
 
 

@@ -24,6 +24,7 @@ def draw_rates(rng):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 async def test_no_window_ever_overflows(seed):
     rng = random.Random(seed)
