@@ -80,6 +80,7 @@ async def test_an_outage_from_the_first_call_on_fails_no_task(form, front):
     assert_rode_out(await run_job(pool_for(form), Service(Outage(form, since=0)), front=front))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", EVERY_FORM, ids=repr)
 async def test_an_outage_fails_no_task_at_one_call_a_second(form):
     assert_rode_out(await run_job(pool_for(form, rate=Rate(1)), Service(Outage(form))), slots=10)
@@ -91,6 +92,7 @@ async def test_an_unavailable_service_fails_no_task_of_a_stream_on_eight_slots(f
     assert_rode_out(outcome, slots=8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [3, 9])
 @pytest.mark.parametrize("form", UNAVAILABLE, ids=repr)
 async def test_an_unavailable_service_fails_no_task_of_a_few_keys(form, keys):
@@ -176,6 +178,7 @@ async def test_a_run_of_bad_items_is_passed_within_two_minutes(length, first, fr
     assert outcome.seconds <= 120
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", [ONE_IN_TWENTY, range(2940, 3000)], ids=["one in 20", "last 60"])
 async def test_bad_items_use_up_their_own_attempts(bad):
     outcome = await run_job(Pool.for_http(50), Service(BadItems(Form(500), bad)))
@@ -183,6 +186,7 @@ async def test_bad_items_use_up_their_own_attempts(bad):
     assert outcome.seconds <= 120
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [Form(500), Form(503, 1), REFUSED], ids=repr)
 async def test_bad_items_are_told_from_an_outage(form):
     service = Service(Outage(form), BadItems(Form(500), ONE_IN_TWENTY))
@@ -197,6 +201,7 @@ async def test_three_bad_items_in_a_row_on_three_keys_are_no_outage():
     assert outcome.seconds <= 1000 * LATENCY + 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", [ONE_IN_TWENTY, range(500, 650)], ids=["one in 20", "a run"])
 async def test_a_rerun_with_only_bad_items_left_returns(bad, tmp_path):
     journal = Journal(tmp_path / "journal", name="job")
@@ -239,6 +244,7 @@ def host_by_host(item):
     return item // 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("per_key", [1, 5, 30])
 @pytest.mark.parametrize(
     ("hosts", "host_of"),
@@ -306,6 +312,7 @@ async def serve(pool, service, hosts, gap):
     return await asyncio.gather(*calls, return_exceptions=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "live_share"), [(0, 0.02), (1, 0.05), (2, 0.1)])
 async def test_frequent_calls_to_dead_hosts_fail_no_call_to_a_live_one(seed, live_share):
     draw = random.Random(seed)
