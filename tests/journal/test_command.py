@@ -34,7 +34,8 @@ def rows_in(output):
 
 def ask(number):
     if number % 10 == 3:
-        raise HTTPError("", 404, "secret", {}, None)
+        with HTTPError("", 404, "secret", {}, None) as error:
+            raise error
     return 1 / number
 
 
