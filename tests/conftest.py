@@ -30,6 +30,8 @@ def pytest_configure(config):
         "posix: needs fork, signals, file modes or the like, so it is skipped on Windows",
     ]:
         config.addinivalue_line("markers", marker)
+    # Hypothesis looks for what refers to its generator, which `small_heap` has hidden.
+    config.addinivalue_line("filterwarnings", "ignore:It looks like `register_random`")
     # A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
