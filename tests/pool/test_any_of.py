@@ -220,6 +220,17 @@ async def test_once_it_has_tried_every_key_attempts_and_backoff_apply():
     assert keys.calls == [(0, 0, "a"), (1, 0, "b"), (2, 0, "c"), (12, 0, "a")]
 
 
+async def test_cancel_reaches_tasks_that_a_key_has_denied_and_no_others():
+    pool, keys = Pool.for_http(9, per_key_concurrency=2), Keys(a=StatusError(401))
+    handles = [pool.add(keys.call, item, key=ABC) for item in range(9)]
+    other = pool.add(keys.call, 9, key=AnyOf("b", "c"))
+    await nap(1.5)
+    pool.cancel(key=ABC)
+    results = await asyncio.gather(*handles, return_exceptions=True)
+    assert sum(isinstance(it, str) for it in results) == 4
+    assert await other in "bc"
+
+
 async def test_a_task_that_every_key_denies_fails_with_that_error():
     keys = Keys(**dict.fromkeys("abc", StatusError(401)))
     assert type(await ending_of(Pool.for_http(9).run(keys.call, 0, key=ABC))) is StatusError

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from .._jobs.job import BACKOFF, QUEUED, Delivery
+from .._jobs.job import BACKOFF, QUEUED, Delivery, Job
+from .._values.any_of import AnyOf, is_part_of
 from .._values.errors import PoolClosedError
 from .steps import Steps
 
@@ -20,13 +21,18 @@ def cancel_everything(driver: Steps, reason: object, delivery: Delivery = "now")
 
 
 def cancel_key(driver: Steps, key: Hashable, reason: object) -> None:
-    lane = driver.scheduler.lanes.get(key)
-    if lane is None:
-        return
+    lanes = driver.scheduler.lanes
+    parts = [it for it in lanes if is_part_of(it, key)] if type(key) is AnyOf else []
+    if keys := [it for it in (key, *parts) if it in lanes]:
+        driver.cancel([job for it in keys for job in _jobs_of(driver, it)], reason)
+
+
+def _jobs_of(driver: Steps, key: Hashable) -> list[Job]:
+    lane = driver.scheduler.lanes[key]
     jobs = driver.waiting_jobs(key) + lane.running_jobs()
     if len(jobs) < lane.queued + lane.running + lane.retrying:  # some await their retry policy
         jobs += [it for it in driver.workers.jobs() if it.lane is lane and it.state == BACKOFF]
-    driver.cancel([*jobs, *driver.workers.key_borrowers.get(lane, ())], reason)
+    return [*jobs, *driver.workers.key_borrowers.get(lane, ())]
 
 
 def clear_queue(driver: Steps, reason: object, key: Hashable = None) -> int:

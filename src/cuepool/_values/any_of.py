@@ -47,7 +47,7 @@ class AnyOf:
         ```
     """
 
-    __slots__ = ("_hash", "keys", "prefer_first")
+    __slots__ = ("_hash", "_whole", "keys", "prefer_first")
 
     def __init__(self, *keys: Hashable, prefer_first: bool = False) -> None:
         if not keys:
@@ -62,6 +62,7 @@ class AnyOf:
         self.keys: tuple[Hashable, ...] = tuple(dict.fromkeys(keys))
         self.prefer_first: bool = checks.flag("prefer_first", prefer_first)
         self._hash = hash(self.keys)
+        self._whole: AnyOf | None = None  # the user's, if keys have been taken out of that
 
     def __hash__(self) -> int:
         return self._hash
@@ -69,7 +70,8 @@ class AnyOf:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, AnyOf):
             return NotImplemented
-        return self.prefer_first == other.prefer_first and self.keys == other.keys
+        is_alike = self.prefer_first == other.prefer_first and self._whole == other._whole
+        return is_alike and self.keys == other.keys
 
     def __reduce__(self) -> tuple[object, ...]:
         return _rebuild, (self.keys, self.prefer_first)  # hashes differ between processes
@@ -83,7 +85,14 @@ def _rebuild(keys: tuple[Hashable, ...], prefer_first: bool) -> AnyOf:
 
 
 def without(any_of: AnyOf, key: Hashable) -> AnyOf:
-    return _rebuild(tuple(it for it in any_of.keys if it != key), any_of.prefer_first)
+    part = _rebuild(tuple(it for it in any_of.keys if it != key), any_of.prefer_first)
+    part._whole = any_of._whole or any_of
+    return part
+
+
+def is_part_of(key: Hashable, whole: AnyOf) -> bool:
+    """Whether `key` is what denials have left of `whole`."""
+    return type(key) is AnyOf and key._whole == whole
 
 
 def keys_in(key: Hashable) -> tuple[Hashable, ...]:
