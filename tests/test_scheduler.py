@@ -16,7 +16,7 @@ from cuepool._jobs.job import (
     SUCCEEDED,
     Group,
     Job,
-    Labels,
+    JobOptions,
     Lane,
     Terms,
     Work,
@@ -40,7 +40,7 @@ class Answers(Gate):
 
 def submit(scheduler, key=None, priority=0):
     job = Job(Group(Terms(), Work()), id, (), False, Context(), 0)
-    job.key, job.labels = key, Labels(priority)
+    job.key, job.options = key, JobOptions(priority)
     if key is not None:
         job.lane = scheduler.lanes.setdefault(key, Lane(key, 1))
     scheduler.submit(job, 0)

@@ -42,7 +42,7 @@ _CANCELLATIONS = (asyncio.CancelledError, PoolCancelledError)
 _BLOCKING_CALL: Final = 0.01
 
 
-class Host:
+class AttemptHost:
     """Owns the asyncio task in which attempts run: a worker, or a wrapped function's caller."""
 
     __slots__ = ()
@@ -100,7 +100,7 @@ class Attempt:
 
     job: Job  # from the first one on
 
-    def __init__(self, driver: Steps, host: Host) -> None:
+    def __init__(self, driver: Steps, host: AttemptHost) -> None:
         self.driver = driver
         self._host = host
         self.interruption: Interruption | None = None
@@ -135,7 +135,7 @@ class Attempt:
                         continue
                     return
                 self.job = job
-                job.running = self
+                job.current_attempt = self
                 group = job.group
                 try:
                     try:
@@ -170,7 +170,7 @@ class Attempt:
                 except BaseException as fault:
                     # Ctrl-C can land anywhere, and a user's error or key can raise at any touch.
                     # The job is settled all the same.
-                    if job.running is self and self._host.is_current():
+                    if job.current_attempt is self and self._host.is_current():
                         self._settle(job, FAILED, fault)
                         if not isinstance(fault, KeyboardInterrupt | SystemExit):
                             continue
@@ -260,17 +260,17 @@ class Attempt:
             self._is_overdue = True
             note_origin(self.job, error)
             self.driver.report_overdue(self.job, error)
-            lender = self.job.labels.stands_for
+            lender = self.job.options.stands_for
             if lender is None or lender.group.timeout == self.job.group.timeout:
                 return
-            if self.unstoppable and isinstance(lender.running, Attempt):
-                lender.running.report_timeout(error)  # it has no such timeout of its own
+            if self.unstoppable and isinstance(lender.current_attempt, Attempt):
+                lender.current_attempt.report_timeout(error)  # it has no such timeout of its own
 
     @property
     def cannot_be_stopped(self) -> bool:
         """Whether it, or a wrapped call that it awaits, is waiting for a call that runs on."""
         jobs = self.driver.jobs_in_task(self.task)
-        innermost = jobs[-1].running if self.job in jobs else None
+        innermost = jobs[-1].current_attempt if self.job in jobs else None
         return self.unstoppable or (isinstance(innermost, Attempt) and innermost.unstoppable)
 
     def _interrupt(self) -> Interruption:

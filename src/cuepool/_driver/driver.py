@@ -112,7 +112,7 @@ class Driver(Steps):
     def write_off(self, reason: str) -> None:
         """Count as cancelled all the work of a loop that will never run again. Nobody is told."""
         for job in self.jobs():
-            job.running = None
+            job.current_attempt = None
             with suppress(AssertionError):  # a fork can come in the middle of another thread's step
                 self._withdraw(job)
             if not job.outcome:
@@ -157,7 +157,7 @@ class Driver(Steps):
         if self._has_noted_shutdown or sys.exception() is not None:
             return
         self._has_noted_shutdown = True
-        lost = sum(not job.group.has_caller and not job.outcome for job in self.jobs())
+        lost = sum(not job.group.is_awaited and not job.outcome for job in self.jobs())
         if lost:
             logger.warning(
                 "the event loop is ending, so %d added tasks are cancelled: "

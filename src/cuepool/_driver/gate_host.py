@@ -70,7 +70,7 @@ class PoolAsHost:
 
     def has_untried_work(self, key: Hashable, behind: Job) -> bool:
         waiting = self.scheduler if key is None else self.scheduler.lanes[key]
-        choice = behind.labels.choice
+        choice = behind.options.choice
         return waiting.queued > 0 or bool(choice and choice.queued) or behind.group.has_unread_input
 
     def has_rival(self, job: Job) -> bool:
@@ -106,7 +106,7 @@ class PoolAsHost:
         for feed in feeds:
             feed.give_up(make_error())
         for job in driver.waiting_jobs(key):
-            if job.state in (QUEUED, DUE, BACKOFF) and (job.group.slots or job.attempt > 1):
+            if job.state in (QUEUED, DUE, BACKOFF) and (not job.group.is_nested or job.attempt > 1):
                 driver.fail_waiting(job, make_error())
         driver.scheduler.reopen(key)  # for tasks that had other keys to choose from
         driver.end_step(*feeds, *driver.feeds)

@@ -27,7 +27,9 @@ class Holdings:
         """The jobs that have an attempt under way in that task, the outermost first."""
         worker = self.workers.get(task_id)
         own = [] if worker is None or worker.job is None else [worker.job]
-        return own + [job for job in self.callers.get(task_id, ()) if job.running is not None]
+        return own + [
+            job for job in self.callers.get(task_id, ()) if job.current_attempt is not None
+        ]
 
 
 # The tasks that have run a job, each with that job's pool. The tasks that they make inherit this.

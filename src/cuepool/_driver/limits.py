@@ -102,7 +102,7 @@ class Limits:
         for gate in before:
             if gate not in self._scheduler.gates:
                 gate.forget_jobs()
-                gate.idle()
+                gate.became_idle()
         self._scheduler.wake(inf)
         for key in list(self._scheduler.lanes):
             self._scheduler.reopen(key)
@@ -313,7 +313,7 @@ class Limits:
         """Lift the holds and close the breaker of one key, or with None all that there are."""
         for gate in self._scheduler.gates:
             for each in keys_in(key):
-                gate.reset(each, now)
+                gate.clear_holds(each, now)
         self._scheduler.wake(inf)
 
     def note_failure(self, job: Job, error: BaseException, now: float) -> AttemptFailure:
@@ -331,10 +331,10 @@ class Limits:
         # What only the user's own `overload=` takes for one was refused, and so not acted on.
         if self.http is not None and (failure.overload is None or failure.diagnosis.overload):
             failure.is_unsafe_to_repeat = not self.http.may_repeat(failure.diagnosis)
-        if job.labels.failed_before is not None:
+        if job.options.failed_before is not None:
             from .._journal.failures import signature
 
-            failure.repeats_journaled_error = signature(error) == job.labels.failed_before
+            failure.repeats_journaled_error = signature(error) == job.options.failed_before
         if failure.overload is not None:
             self._need_holds()
         for tell in self._events.failed:

@@ -24,7 +24,7 @@ def policy_for(job: Job, failure: AttemptFailure) -> Policy | None:
     # `on_fail` decides for itself what is safe, and may have a value to stand in.
     if failure.used_up_retries or (failure.is_unsafe_to_repeat and on_fail is None):
         return None
-    if job.labels.any_of is not None and _leaves_key(job, failure):
+    if job.options.any_of is not None and _leaves_key(job, failure):
         return move_at_once
     if failure.waits_too_long or not job.group.may_recover(job):
         return None
@@ -33,14 +33,14 @@ def policy_for(job: Job, failure: AttemptFailure) -> Policy | None:
 
 def _leaves_key(job: Job, failure: AttemptFailure) -> bool:
     """Whether a job with an `AnyOf` moves to another key for no attempt. If so, note that."""
-    history, any_of, retry = job.need_history(), job.labels.any_of, job.group.retry
+    history, any_of, retry = job.need_history(), job.options.any_of, job.group.retry
     assert any_of is not None
     is_new = job.key not in history.tried_keys
     history.tried_keys = [*(key for key in history.tried_keys if key != job.key), job.key]
     if retry is None or retry.attempts == 1 or len(any_of.keys) == 1:
         return False
     if failure.is_denial or failure.diagnosis.denied or failure.waits_too_long:
-        job.labels.any_of = without(any_of, job.key)
+        job.options.any_of = without(any_of, job.key)
     else:
         is_held = failure.overload is not None and failure.overload.scope == "key"
         if not (is_held and is_new) or all(key in history.tried_keys for key in any_of.keys):

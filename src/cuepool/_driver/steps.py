@@ -22,7 +22,7 @@ from .._jobs.job import (
     CANCELLED,
     DUE,
     FAILED,
-    NO_LABELS,
+    NO_OPTIONS,
     QUEUED,
     RUNNING,
     SUCCEEDED,
@@ -160,16 +160,16 @@ class Steps:
         if self.events.is_heard or now - self._last_arrival > _SAME_ARRIVAL:
             self._last_arrival = now
         job.since = self._last_arrival
-        if job.key is not None or self.events.is_heard or job.labels is not NO_LABELS:
-            if job.labels.cost is not None:
+        if job.key is not None or self.events.is_heard or job.options is not NO_OPTIONS:
+            if job.options.cost is not None:
                 self.limits.need_rates()  # which checks its units
             try:
                 if type(job.key) is AnyOf:
                     self._check_and_join_choice(job, job.key, now)
                 else:
                     for gate in scheduler.gates:
-                        gate.check(job, now)
-                    if job.key is not None and not job.labels.borrows_key:
+                        gate.check_submission(job, now)
+                    if job.key is not None and not job.options.borrows_key:
                         job.lane = scheduler.lanes.get(job.key) or scheduler.lane_of(job.key)
             except Exception as error:
                 self.reject(job, error)
@@ -189,13 +189,13 @@ class Steps:
                 self.waits.wake_satisfied()
 
     def _check_and_join_choice(self, job: Job, any_of: AnyOf, now: float) -> None:
-        job.labels, job.key = job.labels.with_any_of(any_of), None  # no key's limits apply yet
+        job.options, job.key = job.options.with_any_of(any_of), None  # no key's limits apply yet
         try:
             for gate in self.scheduler.gates:
-                gate.check(job, now)
+                gate.check_submission(job, now)
         finally:
             job.key = any_of
-        job.lane = job.labels.choice = self.scheduler.lane_of(any_of)
+        job.lane = job.options.choice = self.scheduler.lane_of(any_of)
 
     def _announce(self, job: Job, now: float) -> None:
         for tell in self.events.submitted:
@@ -235,9 +235,9 @@ class Steps:
         """
         group = job.group
         if group.may_hand_over and outcome == SUCCEEDED and group.hand_over(job, value):
-            job.running = None
+            job.current_attempt = None
             return
-        job.running, job.attempts_made = None, job.attempt
+        job.current_attempt, job.attempts_made = None, job.attempt
         self.scheduler.move(job, outcome)
         self._report(job, outcome, value)
         self._follow_up(group)
@@ -273,7 +273,7 @@ class Steps:
 
     def back_off(self, job: Job, error: BaseException, delay: float) -> None:
         """Keep a failed job's key, and try again after `delay`."""
-        job.running = None
+        job.current_attempt = None
         if job.state == RUNNING:
             self.scheduler.move(job, BACKOFF)
         self.retried += 1
@@ -311,7 +311,7 @@ class Steps:
         self.end_step(job.group)
 
     def release_overdue(self, job: Job) -> None:
-        job.running = None
+        job.current_attempt = None
         job.group.overdue -= 1
         self.scheduler.move(job, FAILED)
         self.end_step(job.group)
@@ -440,7 +440,7 @@ class Steps:
         if self.scheduler.gates:
             self._deadlines.drop_idle_timers()
             for gate in self.scheduler.gates:
-                gate.idle()
+                gate.became_idle()
             self._gate_alarm.cancel()
 
     # For running attempts
@@ -486,8 +486,8 @@ class Steps:
         self.limits.need_deadlines(lambda: self._deadlines)
 
     def _deadline_passed(self, job: Job) -> None:
-        if job.running is not None:
-            job.running.expire(lambda: self.limits.deadline_error(job))
+        if job.current_attempt is not None:
+            job.current_attempt.expire(lambda: self.limits.deadline_error(job))
         else:
             self.fail_waiting(job, self.limits.deadline_error(job))
             self.end_step(job.group)
@@ -499,8 +499,8 @@ class Steps:
         for job in jobs:
             # A stop that is still on its way came first.
             [why] = job.group.stop_request_for(job) or (reason,)
-            if job.running is not None:
-                job.running.cancel(why, delivery)
+            if job.current_attempt is not None:
+                job.current_attempt.cancel(why, delivery)
             elif job.state <= RUNNING:
                 self._withdraw(job)
                 self._report(job, CANCELLED, why)

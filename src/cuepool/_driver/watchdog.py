@@ -93,15 +93,15 @@ class Analysis(Prospects):
 
     def add_wait(self, job: Job, wait: WatchedWait) -> None:
         """A thread that waits may be called back, and wait again. Its first wait counts."""
-        if job not in self._causes and job.running is not None:
+        if job not in self._causes and job.current_attempt is not None:
             self._causes[job] = wait.future
             if not wait.future.done():
                 self._blocked[job] = wait.can_end
                 self.suspect(job)
 
     def add_task_of(self, job: Job) -> None:
-        if job not in self._causes and job.running is not None:
-            self._causes[job] = task = job.running.task  # type: ignore[attr-defined]
+        if job not in self._causes and job.current_attempt is not None:
+            self._causes[job] = task = job.current_attempt.task  # type: ignore[attr-defined]
             self._blocked[job] = partial(can_proceed, task)
             self.suspect(job)
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from .._jobs.job import RUNNING, Job, Lane, Runner
 from .._values.callables import is_async
-from .attempt import Attempt, Host
+from .attempt import Attempt, AttemptHost
 from .clock import TimeSlice
 from .holders import Holdings, enclosing_jobs, holders
 from .reuse import ReusableTask, baseline
@@ -170,11 +170,14 @@ class Workers:
         )
         about_to_start = (*self.assigned.values(), *self.unstartable, *self.ready)
         in_callers = (job for jobs in self.callers.values() for job in jobs)
-        under_way = (*under_way, *(it for it in in_callers if it.running or it.state == RUNNING))
+        under_way = (
+            *under_way,
+            *(it for it in in_callers if it.current_attempt or it.state == RUNNING),
+        )
         return [*dict.fromkeys(under_way), *(it for it in about_to_start if it.state == RUNNING)]
 
 
-class Worker(Host):
+class Worker(AttemptHost):
     """One asyncio task, as the host of attempts."""
 
     __slots__ = ("_has_arrived", "_id", "_workers", "attempt")
@@ -189,7 +192,7 @@ class Worker(Host):
     def job(self) -> Job | None:
         attempt = getattr(self, "attempt", None)  # it has none once it has left
         job: Job | None = getattr(attempt, "job", None)
-        return job if job is not None and job.running is attempt else None
+        return job if job is not None and job.current_attempt is attempt else None
 
     def _enrol(self) -> None:
         self._id = id(self.task)
@@ -331,7 +334,7 @@ class SingleUseWorker(Worker):
         workers.assigned[self] = job
         self._enrol()
         self.task.add_done_callback(self._check_for_loss)
-        if job.group.may_recover(job) or not job.group.has_caller:
+        if job.group.may_recover(job) or not job.group.is_awaited:
             # Nothing else tells us that asyncio.run is cancelling a factory's task.
             workers.driver.watch_for_shutdown()
 

@@ -161,8 +161,8 @@ class _BatchJournal:
 
     def admit(self, job: Job) -> None:
         rows = self._in_feed[job.index]
-        if len(rows.jobs) == 1 and (failure := rows.jobs[0].labels.failed_before):
-            job.labels.failed_before = failure
+        if len(rows.jobs) == 1 and (failure := rows.jobs[0].options.failed_before):
+            job.options.failed_before = failure
 
     def store(self, job: Job, outcome: int, value: Any) -> PoolError | None:
         rows = self._in_feed.get(job.index) or Rows()  # `on_fail` may answer after a cancel

@@ -18,7 +18,7 @@ from .._jobs.job import (
     SUCCEEDED,
     UNDECIDED,
     Job,
-    Labels,
+    JobOptions,
     Terms,
     next_serial,
 )
@@ -54,16 +54,16 @@ class Feed(Ending):
         "_context",
         "_events",
         "_fn",
-        "_has_labels",
+        "_has_job_options",
         "_in_order",
         "_is_inert",
-        "_is_nested",
         "_key",
         "_last_key",
         "_list",
         "_may_wait",
         "_owed",
         "_reading",
+        "_runs_inside_job",
         "_scheduler",
         "_seeks_tenants",
         "_shape",
@@ -107,13 +107,13 @@ class Feed(Ending):
         self._in_order = sink.held if sink.in_input_order else None
         self._list = sink if isinstance(sink, ListSink) else None
 
-        self._has_labels = recipe.cost is not None or recipe.priority is not None
+        self._has_job_options = recipe.cost is not None or recipe.priority is not None
         if recipe.journal is not None:
             from . import journaling
 
             self.journal = journaling.Journaling(self, recipe.journal, recipe.fn, rules.sequence)
         # The source and `key` run from whichever worker has just finished, but not in its context.
-        if source.runs_user_code or recipe.key or self._has_labels or self.journal:
+        if source.runs_user_code or recipe.key or self._has_job_options or self.journal:
             self._source_context = copy_context()
         self._is_inert = type(source) is SyncSource and self._source_context is None  # a list, say
         self._reading: int = _IDLE
@@ -124,13 +124,13 @@ class Feed(Ending):
         self._owed = 0  # items for probes, or the one that the source is fetching
         self._may_wait = recipe.key is not None or terms.retry is not None
         self._seeks_tenants = recipe.key is not None and driver.limits.is_fair
-        self._is_nested = driver.workers.may_be_nested()
+        self._runs_inside_job = driver.workers.may_be_nested()
         self._last_key: Hashable = None
 
         # Priorities need the line, and under a bound feeds take turns. A journal and some listeners
         # need to see each job submitted.
         self._may_refill = not (
-            self._has_labels
+            self._has_job_options
             or driver.limits.bounds
             or self.journal
             or events.submitted
@@ -235,7 +235,7 @@ class Feed(Ending):
                 self._refill(spares.pop(), entry)
             elif self._take(entry) and self._yield_if_slice_is_over():
                 break  # replayed items never await, so the time slice is checked after each
-        if self._has_labels:
+        if self._has_job_options:
             self.driver.dispatch()
 
     def _pull(self) -> Entry | Gap:
@@ -312,11 +312,13 @@ class Feed(Ending):
                 return self._replay(job, stored[0])
         self.read += 1
         self._enter(job)
-        if (key is not None or self._has_labels or journal) and not self._label(job, key):
+        if (key is not None or self._has_job_options or journal) and not self._set_key_and_options(
+            job, key
+        ):
             return job.outcome
         if self.state == READING:
             # With priorities, all that fits the window competes for the free slots.
-            self.driver.submit(job, not self._has_labels)
+            self.driver.submit(job, not self._has_job_options)
         else:
             # The call was stopped as the item was read, which the input has given up all the same.
             self.driver.turn_down(job, CANCELLED, self.stopped and self.stopped[0])
@@ -358,7 +360,7 @@ class Feed(Ending):
             )
         if self._events.is_heard:
             job.since, job.began, job.ended = now or self.driver.clock.now(), None, None
-        if not (is_routine and scheduler.restart(job, job.since)):
+        if not (is_routine and scheduler.start_next_item(job, job.since)):
             if entry is None:
                 self._while_reading(partial(self._take, (item, job.key)))
             else:
@@ -387,14 +389,14 @@ class Feed(Ending):
         if self.rules.tracks_records:
             job.record = self.call.record
 
-    def _label(self, job: Job, key: Any) -> bool:
+    def _set_key_and_options(self, job: Job, key: Any) -> bool:
         """Give the job its key, priority and cost, or reject it and return False."""
         try:
             if type(key) is Gap:
                 raise key.take_error()
             job.key = self._last_key = key
-            if self._has_labels and self.state == READING:
-                job.labels = _labels_of(job.args[0], self.recipe)
+            if self._has_job_options and self.state == READING:
+                job.options = _options_of(job.args[0], self.recipe)
             if self.journal is not None:
                 self.journal.admit(job)
         except BaseException as error:
@@ -420,12 +422,12 @@ class Feed(Ending):
 
     def _has_queue_room(self, bounds: Bounds) -> bool:
         """Where a task would be refused, a feed waits."""
-        if self._has_labels:
+        if self._has_job_options:
             self.driver.dispatch()
         needs_no_room = self._key is None and self._scheduler.has_idle_slot and not self.retrying
         # What fills the queue may be waiting for this feed's own caller, consumer or input.
         may_be_awaited = not self.live and bool(
-            self._is_nested or self._scheduler.has_parked_jobs or self._workers.generators
+            self._runs_inside_job or self._scheduler.has_parked_jobs or self._workers.generators
         )
         has_room = needs_no_room or may_be_awaited or bounds.lets_read(self._last_key)
         if not has_room:
@@ -438,7 +440,7 @@ class Feed(Ending):
         if not most or self.state != READING or not self._may_wait:
             return False
         driver = self.driver
-        if self._has_labels:
+        if self._has_job_options:
             driver.dispatch()
         bounds = driver.limits.bounds
         is_seeking = self._seeks_tenants and not (bounds is not None and bounds.is_half_full)
@@ -550,10 +552,10 @@ class Feed(Ending):
             super()._wind_up()
 
 
-def _labels_of(item: Any, recipe: Recipe) -> Labels:
-    labels = Labels()
+def _options_of(item: Any, recipe: Recipe) -> JobOptions:
+    options = JobOptions()
     if recipe.priority is not None:
-        labels.priority = checks.integer("the result of priority", recipe.priority(item))
+        options.priority = checks.integer("the result of priority", recipe.priority(item))
     if recipe.cost is not None:
-        labels.cost = checks.cost(recipe.cost(item))
-    return labels
+        options.cost = checks.cost(recipe.cost(item))
+    return options

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from .._driver.driver import Driver
 from .._driver.limits import limit_of
 from .._driver.steps import logger
-from .._jobs.job import CANCELLED, NO_LABELS, SUCCEEDED, Job, Labels
+from .._jobs.job import CANCELLED, NO_OPTIONS, SUCCEEDED, Job, JobOptions
 from .._journal.journal import Journal
 from .._journal.run import Entry, JournalRun
 from .._values.any_of import AnyOf
@@ -80,7 +80,7 @@ class Journaling:
         return entry.stored
 
     def admit(self, job: Job) -> None:
-        """Raise if a job that now has its key and labels must not run."""
+        """Raise if a job that now has its key and options must not run."""
         entry = self._entries.pop(job, None)  # no line is written for one that is refused
         if entry is None:
             return
@@ -94,9 +94,9 @@ class Journaling:
             if refusal is not None and limit_of(self._feed.driver.limits.key_limit, job.key) == 1:
                 raise refusal
         if entry.failed_before is not None:
-            if job.labels is NO_LABELS:
-                job.labels = Labels()
-            job.labels.failed_before = entry.failed_before
+            if job.options is NO_OPTIONS:
+                job.options = JobOptions()
+            job.options.failed_before = entry.failed_before
         self._entries[job] = entry
 
     def store(self, job: Job, outcome: int, value: Any) -> PoolError | None:
@@ -166,4 +166,4 @@ class Journaling:
 
 def _has_order(job: Job) -> bool:
     """Items with an `AnyOf` have none, whichever key they ran under."""
-    return job.key is not None and type(job.key) is not AnyOf and job.labels.any_of is None
+    return job.key is not None and type(job.key) is not AnyOf and job.options.any_of is None

@@ -202,7 +202,7 @@ class RowSource(Source):
             _append(rows, item, index, record, job)
             return
         # One bad item fails its whole batch, and must not fail the others a second time.
-        is_alone = job is not None and job.labels.failed_before is not None
+        is_alone = job is not None and job.options.failed_before is not None
         rows = self._alone(key) if is_alone else open.with_room(key, weight)
         _append(rows, item, index, record, job)
         if priority is not None and (rows.priority is None or priority > rows.priority):

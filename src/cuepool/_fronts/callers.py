@@ -10,35 +10,35 @@ from contextvars import Context
 from functools import partial
 from typing import Any, cast
 
-from .._driver.attempt import Attempt, Host
+from .._driver.attempt import Attempt, AttemptHost
 from .._driver.awaits import run_until
 from .._driver.driver import Driver
 from .._driver.holders import holders, note_holder
 from .._driver.waits import wake
 from .._jobs.events import AttemptFailure
-from .._jobs.job import FAILED, RUNNING, SUCCEEDED, Job, Labels, Terms
+from .._jobs.job import FAILED, RUNNING, SUCCEEDED, Job, JobOptions, Terms
 from .._values.any_of import AnyOf
 from .._values.checks import TaskKey
 from .._values.context import TaskContext
 from .._values.errors import PoolCancelledError, PoolError
 from .._values.signal import call_from_anywhere
-from .tasks import Tasks
+from .tasks import SingleJobs
 
 IN_USE = "this slot is in use: call pool.slot() for each block"
 
 _CALLERS_OWN = Context()  # such a job runs in its caller's context, and needs no snapshot
 
 
-class CallerTasks(Tasks):
+class CallerJobs(SingleJobs):
     """Jobs that each have a `Caller`."""
 
     __slots__ = ()
 
-    has_caller = True
+    is_awaited = True
 
-    def __init__(self, driver: Driver, terms: Terms, *, slots: int = 1) -> None:
+    def __init__(self, driver: Driver, terms: Terms, *, is_nested: bool = False) -> None:
         super().__init__(driver, terms)
-        self.slots = slots
+        self.is_nested, self.slots_per_job = is_nested, int(not is_nested)
         self.runs_in_caller = True
 
     def granted(self, job: Job) -> None:
@@ -52,7 +52,7 @@ class CallerTasks(Tasks):
             wake(job.caller.waiter)
 
 
-class Blocks(CallerTasks):
+class Blocks(CallerJobs):
     """The jobs of `slot`."""
 
     __slots__ = ()
@@ -64,7 +64,7 @@ class Blocks(CallerTasks):
         super().__init__(driver, terms._replace(timeout=None, retry=None, runner=None))
 
 
-class Caller(Host):
+class Caller(AttemptHost):
     """The task that awaits a job, as the host of its attempts."""
 
     __slots__ = (
@@ -149,8 +149,8 @@ class Caller(Host):
         return self._cancellation is not None
 
     def failed(self, failure: AttemptFailure) -> None:
-        if self._lender is not None and isinstance(self._lender.running, Attempt):
-            self._lender.running.take_inner_failure(failure)
+        if self._lender is not None and isinstance(self._lender.current_attempt, Attempt):
+            self._lender.current_attempt.take_inner_failure(failure)
 
     def result(self) -> Any:
         job, cancellation, self._cancellation = self._job, self._cancellation, None
@@ -169,25 +169,25 @@ class WrappedGroups:
     """The groups of one wrapped function's calls, by what they take from an enclosing job."""
 
     def __init__(
-        self, make: Callable[..., Tasks], terms: Terms, *, is_on_executor: bool = False
+        self, make: Callable[..., SingleJobs], terms: Terms, *, is_on_executor: bool = False
     ) -> None:
         self._is_on_executor = is_on_executor
         self.own = make(terms)
-        self._borrowers = make(terms, slots=0)
-        self._unretried = make(terms._replace(retry=None), slots=0)
+        self._borrowers = make(terms, is_nested=True)
+        self._unretried = make(terms._replace(retry=None), is_nested=True)
 
-    def borrow(self, job: Job, held: Sequence[Job], is_whole_task: bool) -> Tasks:
+    def borrow(self, job: Job, enclosing: Sequence[Job], is_whole_task: bool) -> SingleJobs:
         """Let a job use the slot of the last of `held`, and the key of any of them.
 
         If the lender does nothing else, as in `pool.map(wrapped, items)`, the two are one call.
         It spends the rates once, and where their policies agree, it is the lender that retries.
         """
-        lender = held[-1]
+        lender = enclosing[-1]
         if type(job.key) is AnyOf:
-            job.key = next((it.key for it in held if it.key in job.key.keys), job.key)
-        borrows_key = job.key is not None and any(it.key == job.key for it in held)
+            job.key = next((it.key for it in enclosing if it.key in job.key.keys), job.key)
+        borrows_key = job.key is not None and any(it.key == job.key for it in enclosing)
         if borrows_key or is_whole_task:
-            job.labels = job.labels.for_borrower(borrows_key, lender if is_whole_task else None)
+            job.options = job.options.for_borrower(borrows_key, lender if is_whole_task else None)
         keeps_own_key = job.key is not None and not borrows_key
         lender_retries = (
             is_whole_task and not keeps_own_key and lender.group.retry is self.own.retry
@@ -209,22 +209,24 @@ async def call_in_place(
     fn: Callable[..., Any],
     args: tuple[Any, ...],
     wants_ctx: bool,
-    labels: tuple[TaskKey, Labels],
+    key_and_options: tuple[TaskKey, JobOptions],
     is_whole_task: Callable[[Job], bool],
 ) -> Any:
     """Make the attempts of a wrapped function. A task that holds a slot already lends it."""
     driver = groups.own.driver
     driver.bind()
     workers, task = driver.workers, _current_task(driver)
-    held = workers.holdings.of(id(task)) if workers.by_task or id(task) in workers.callers else ()
-    lender = held[-1] if held and held[-1].state == RUNNING else None
+    enclosing = (
+        workers.holdings.of(id(task)) if workers.by_task or id(task) in workers.callers else ()
+    )
+    lender = enclosing[-1] if enclosing and enclosing[-1].state == RUNNING else None
     group = groups.own
     job = Job(group, fn, args, wants_ctx, _CALLERS_OWN, 0)
-    job.key, job.labels = labels
+    job.key, job.options = key_and_options
     returns: Sequence[Callable[[], None]] = ()
     if lender is not None:
-        group = groups.borrow(job, held, is_whole_task(lender))
-        returns = _note_loans(driver, job, held)
+        group = groups.borrow(job, enclosing, is_whole_task(lender))
+        returns = _note_loans(driver, job, enclosing)
     caller = Caller(driver, task, job, lender)
     attempt = Attempt(driver, caller)
     workers.check_in(task, job)
@@ -240,12 +242,12 @@ async def call_in_place(
             give_back()
 
 
-def _note_loans(driver: Driver, job: Job, held: Sequence[Job]) -> list[Callable[[], None]]:
+def _note_loans(driver: Driver, job: Job, enclosing: Sequence[Job]) -> list[Callable[[], None]]:
     """Returns what to call once the borrower has ended."""
     returns = []
-    if job.labels.borrows_key:
+    if job.options.borrows_key:
         returns.append(driver.workers.note_key_borrower(driver.scheduler.lanes.get(job.key), job))
-    for lender in held:
+    for lender in enclosing:
         if type(lender.caller) is BlockHost:
             lender.caller.loans += 1
             returns.append(lender.caller.take_back)
@@ -301,7 +303,7 @@ class BlockHost(Caller):
 
     def is_current(self) -> bool:
         # Its attempt is stepped by hand in whichever task ends the block, unless it is written off.
-        return self._job.running is not None if self.is_in_block else super().is_current()
+        return self._job.current_attempt is not None if self.is_in_block else super().is_current()
 
     def check_in(self) -> None:
         self.workers.check_in(self._task, self._job)
@@ -340,10 +342,13 @@ class Slot:
     host: BlockHost
 
     def __init__(
-        self, group: CallerTasks, labels: tuple[TaskKey, Labels], fn: Callable[..., Any] = slot
+        self,
+        group: CallerJobs,
+        key_and_options: tuple[TaskKey, JobOptions],
+        fn: Callable[..., Any] = slot,
     ) -> None:
         self._group = group
-        self._labels = labels
+        self._key_and_options = key_and_options
         self._fn = fn
         self._attempt: Coroutine[Any, Any, None] | None = None  # while the block runs
         self._is_in_use = False
@@ -354,7 +359,7 @@ class Slot:
         driver = self._group.driver
         driver.bind()
         job = self.job = Job(self._group, self._fn, (), True, _CALLERS_OWN, 0)
-        job.key, job.labels = self._labels
+        job.key, job.options = self._key_and_options
         host = self.host = BlockHost(driver, _current_task(driver), job, None)
         self._is_in_use = True
         host.check_in()
@@ -412,7 +417,7 @@ class Slot:
             error = None  # a generator that is closed early has not failed
         traceback = None if error is None else error.__traceback__
         try:
-            if self.job.running is not None:
+            if self.job.current_attempt is not None:
                 with suppress(StopIteration, KeyboardInterrupt, SystemExit):
                     attempt.send(error)
             if raises_verdict and self.was_interrupted:

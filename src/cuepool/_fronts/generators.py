@@ -11,18 +11,18 @@ from typing import Any, Final
 from .._driver.attempt import Attempt
 from .._driver.driver import Driver
 from .._driver.holders import jobs_in
-from .._jobs.job import FAILED, Job, Labels, Terms
+from .._jobs.job import FAILED, Job, JobOptions, Terms
 from .._values.checks import TaskKey
 from .._values.context import TaskContext
 from .._values.signal import AbortSignal
-from .callers import Block, BlockHost, CallerTasks, Slot
+from .callers import Block, BlockHost, CallerJobs, Slot
 
 EXHAUSTED: Final = object()  # in place of an item
 
 ABANDONED = "the task that was reading this generator failed or was cancelled"
 
 
-class _OneGenerator(CallerTasks):
+class _OneGenerator(CallerJobs):
     """Each call has a group of its own, since its terms change as it goes."""
 
     __slots__ = ("is_interruptible",)
@@ -42,7 +42,7 @@ class GeneratorSlot(Slot):
         self,
         driver: Driver,
         terms: Terms,
-        labels: tuple[TaskKey, Labels],
+        key_and_options: tuple[TaskKey, JobOptions],
         name: str,
         fetch_first: Callable[[TaskContext], Awaitable[None]],
     ) -> None:
@@ -51,7 +51,7 @@ class GeneratorSlot(Slot):
             await Block(ctx)
 
         attempt.__qualname__ = name  # which watchers show
-        super().__init__(_OneGenerator(driver, terms), labels, attempt)
+        super().__init__(_OneGenerator(driver, terms), key_and_options, attempt)
 
     def _submitting(self, job: Job) -> None:
         self.host.workers.generators[job] = False
@@ -60,12 +60,8 @@ class GeneratorSlot(Slot):
         """There is no retry and no deadline from here on."""
         job, driver = self.job, self._group.driver
         self.signal = ctx.signal
-        if (deadlines := driver.limits.deadlines) is not None:
-            deadlines.ended(job, driver.clock.now())
-            deadlines.settled(job, driver.clock.now())
-        outages = driver.limits.outages
-        if outages is not None and outages.status(None, driver.clock.now()).open_breakers:
-            outages.succeeded(job, driver.clock.now())  # a probe need not be read to its end
+        for tell in driver.events.yielded:
+            tell(job, driver.clock.now())
         self._group.retry = None
         self.end_wait()
 
@@ -76,19 +72,21 @@ class GeneratorSlot(Slot):
     def begin_wait(self, *, interrupts_task: bool) -> None:
         """The consumer now waits for an item, for no longer than the timeout."""
         job, group = self.job, self._group
-        if isinstance(job.running, Attempt):
+        if isinstance(job.current_attempt, Attempt):
             self.host.workers.generators[job] = False
             group.is_interruptible = interrupts_task
             if group.timeout is not None:
-                group.driver.timeouts.start(job.running, group.timeout, group.driver.clock.now())
+                group.driver.timeouts.start(
+                    job.current_attempt, group.timeout, group.driver.clock.now()
+                )
 
     def end_wait(self) -> None:
         job, group = self.job, self._group
-        if isinstance(job.running, Attempt):
+        if isinstance(job.current_attempt, Attempt):
             self.host.workers.generators[job] = True
             group.is_interruptible = False
             if group.timeout is not None:
-                group.driver.timeouts.running_for(group.timeout).pop(job.running, None)
+                group.driver.timeouts.running_for(group.timeout).pop(job.current_attempt, None)
 
     def _give_back(self) -> None:
         self.host.workers.generators.pop(self.job, None)
@@ -150,10 +148,10 @@ class AsyncGeneratorCall:
         self._closer: asyncio.Task[None] | None = None  # once its readers have abandoned it
 
     async def open(
-        self, driver: Driver, terms: Terms, labels: tuple[TaskKey, Labels], name: str
+        self, driver: Driver, terms: Terms, key_and_options: tuple[TaskKey, JobOptions], name: str
     ) -> Any:
         """Wait for a slot, and return the first item."""
-        slot = GeneratorSlot(driver, terms, labels, name, self._fetch_first)
+        slot = GeneratorSlot(driver, terms, key_and_options, name, self._fetch_first)
         await slot.__aenter__()
         self._slot, self._readers = slot, _Readers(self._abandon)
         first, self._first = self._first, None
@@ -265,12 +263,12 @@ def wrap_generator(
     driver: Driver,
     terms: Terms,
     name: str,
-    labels_of: Callable[..., tuple[TaskKey, Labels]],
+    key_and_options_of: Callable[..., tuple[TaskKey, JobOptions]],
     start: Callable[..., AsyncGenerator[Any, Any]],
 ) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call = AsyncGeneratorCall(partial(start, args, kwargs))
-        item = await call.open(driver, terms, labels_of(args, kwargs), name)
+        item = await call.open(driver, terms, key_and_options_of(args, kwargs), name)
         # There is no `yield from` for async generators.
         while item is not EXHAUSTED:
             try:

@@ -26,7 +26,7 @@ from typing import (
 
 from .._driver.driver import DEFAULT_GRACE, Driver
 from .._feed.rules import Recipe
-from .._jobs.job import NO_LABELS, Labels, Runner, Terms
+from .._jobs.job import NO_OPTIONS, JobOptions, Runner, Terms
 from .._values import checks
 from .._values.any_of import AnyOf
 from .._values.callables import asks_for, function_of, require_call, task_function
@@ -384,17 +384,17 @@ class SlotOptions(TypedDict, total=False):
     signal: AbortSignal | None
 
 
-UNLABELLED: tuple[TaskKey, Labels] = (None, NO_LABELS)
+NO_KEY_OR_OPTIONS: tuple[TaskKey, JobOptions] = (None, NO_OPTIONS)
 
 
-def check_labels(options: Given) -> tuple[TaskKey, Labels]:
+def check_key_and_options(options: Given) -> tuple[TaskKey, JobOptions]:
     key, id, cost = checks.task_key(options.get("key")), options.get("id"), options.get("cost")
     if id is None and cost is None and "priority" not in options:
-        return key, NO_LABELS
+        return key, NO_OPTIONS
     if id is not None and not isinstance(id, str):
         raise checks.invalid("id", "a str", id)
     priority = checks.integer("priority", options.get("priority", 0))
-    return key, Labels(priority, None if cost is None else checks.cost(cost), id)
+    return key, JobOptions(priority, None if cost is None else checks.cost(cost), id)
 
 
 # Collections and streams

@@ -21,7 +21,7 @@ from .._values.errors import PoolError, PoolFullError, PoolValidationError
 from .._values.signal import AbortSignal
 from .collections import Collection, Each, run_map
 from .options import (
-    UNLABELLED,
+    NO_KEY_OR_OPTIONS,
     CallOptions,
     Given,
     HttpOptions,
@@ -31,7 +31,7 @@ from .options import (
     SlotOptions,
     TaskOptions,
     WrapOptions,
-    check_labels,
+    check_key_and_options,
     check_progress,
     check_recipe,
     check_terms,
@@ -40,7 +40,7 @@ from .options import (
     set_limits,
 )
 from .signatures import shows_options
-from .tasks import Runs, TaskHandle, Tasks
+from .tasks import Runs, SingleJobs, TaskHandle
 
 if TYPE_CHECKING:
     from .._values.rate import Adaptive
@@ -131,9 +131,12 @@ class Pool:
         refuse_unknown("Pool", options, PoolOptions)
         self._driver = driver = make_driver(concurrency, options)
         self._terms = check_terms(driver, Terms(), options)
-        self._tasks = Tasks(driver, self._terms)  # those added on the pool's own terms
+        self._tasks = SingleJobs(driver, self._terms)  # those added on the pool's own terms
         self._runs = Runs(driver, self._terms)
-        self._last_tasks: tuple[list[object], Tasks] = ([], self._tasks)  # on the latest others
+        self._last_tasks: tuple[list[object], SingleJobs] = (
+            [],
+            self._tasks,
+        )  # on the latest others
         self._options: dict[str, Any] = {"concurrency": concurrency, **options}  # for a copy
 
     @classmethod
@@ -214,7 +217,7 @@ class Pool:
         tasks = self._tasks_for(options) if options else self._tasks
         job = Job(tasks, fn, args, task_wants_context(fn, len(args)), snapshot(), 0)
         if options:
-            job.key, job.labels = check_labels(options)
+            job.key, job.options = check_key_and_options(options)
         driver.bind()
         handle: TaskHandle[Any] = TaskHandle(job)
         job.handle = handle
@@ -225,7 +228,7 @@ class Pool:
             driver.workers.start()
         return handle
 
-    def _tasks_for(self, options: Given) -> Tasks:
+    def _tasks_for(self, options: Given) -> SingleJobs:
         """Tasks mostly come in runs with the same options, which can then share a group."""
         refuse_unknown("add", options, TaskOptions)
         if CallOptions.__optional_keys__.isdisjoint(options):
@@ -233,7 +236,7 @@ class Pool:
         given = [options.get(name, ...) for name in CallOptions.__optional_keys__]
         last, tasks = self._last_tasks
         if not last or any(old is not new for old, new in zip(last, given, strict=True)):
-            tasks = Tasks(self._driver, check_terms(self._driver, self._terms, options))
+            tasks = SingleJobs(self._driver, check_terms(self._driver, self._terms, options))
             self._last_tasks = given, tasks
         return tasks
 
@@ -276,13 +279,13 @@ class Pool:
             assert await pool.run(pow, 2, 10, key="account-7", timeout=5) == 1024
             ```
         """
-        runs, labels = self._runs, UNLABELLED
+        runs, key_and_options = self._runs, NO_KEY_OR_OPTIONS
         if options:
             refuse_unknown("run", options, TaskOptions)
             if not CallOptions.__optional_keys__.isdisjoint(options):
                 runs = Runs(self._driver, check_terms(self._driver, self._terms, options))
-            labels = check_labels(options)
-        return runs.result_of(fn, args, task_wants_context(fn, len(args)), labels)
+            key_and_options = check_key_and_options(options)
+        return runs.result_of(fn, args, task_wants_context(fn, len(args)), key_and_options)
 
     # In the caller's own task
 
@@ -371,7 +374,7 @@ class Pool:
 
         refuse_unknown("slot", options, SlotOptions)
         terms = check_terms(self._driver, self._terms, options)
-        return Slot(Blocks(self._driver, terms), check_labels(options))
+        return Slot(Blocks(self._driver, terms), check_key_and_options(options))
 
     # Collections
 

@@ -42,7 +42,7 @@ def stats_of(driver: Driver, with_keys: bool) -> PoolStats:
         for gate in scheduler.gates:
             if driver.loop is _get_running_loop():
                 gate.sweep(now)
-            for key in gate.held_keys(now):
+            for key in gate.keys_to_show(now):
                 counts.setdefault(key, (0, 0, 0))
     status = status_of(scheduler, None, now)
     return PoolStats(

@@ -23,7 +23,7 @@ from .._jobs.job import (
     RUNNING,
     SUCCEEDED,
     Job,
-    Labels,
+    JobOptions,
     Terms,
     Work,
 )
@@ -47,19 +47,19 @@ _STATUS = {
 }
 
 
-class Tasks(Submitter):
+class SingleJobs(Submitter):
     """Added tasks with the same options. `live` has them only if a signal may have to find them."""
 
     __slots__ = ()
 
-    has_caller = False
+    is_awaited = False
 
     def __init__(self, driver: Driver, terms: Terms) -> None:
         Submitter.__init__(self, driver, terms, _TASK)
 
     def submit(self, job: Job) -> None:
         driver, signal = self.driver, self.signal
-        if driver.is_closed and self.slots:
+        if driver.is_closed and not self.is_nested:
             raise closed_error(driver)
         if signal is not None:
             if signal.aborted:
@@ -88,12 +88,12 @@ class Tasks(Submitter):
             unlisten(self.signal, self.request_stop)
 
 
-class Runs(Tasks):
+class Runs(SingleJobs):
     """Tasks that their callers own. Until the caller leaves, it awaits the job's `future`."""
 
     __slots__ = ("_leaving",)
 
-    has_caller = True
+    is_awaited = True
 
     def __init__(self, driver: Driver, terms: Terms) -> None:
         super().__init__(driver, terms)
@@ -122,12 +122,16 @@ class Runs(Tasks):
             self._leaving[job].release(job)
 
     async def result_of(
-        self, fn: Any, args: tuple[Any, ...], wants_ctx: bool, labels: tuple[TaskKey, Labels]
+        self,
+        fn: Any,
+        args: tuple[Any, ...],
+        wants_ctx: bool,
+        key_and_options: tuple[TaskKey, JobOptions],
     ) -> Any:
         driver = self.driver
         driver.bind()
         job = Job(self, fn, args, wants_ctx, snapshot(), 0)
-        job.key, job.labels = labels
+        job.key, job.options = key_and_options
         job.future = driver.loop.create_future()
         self.submit(job)
         try:
@@ -202,7 +206,7 @@ class TaskHandle(Generic[R_co]):
     @property
     def _driver(self) -> Driver:
         group = self._job.group
-        assert isinstance(group, Tasks)
+        assert isinstance(group, SingleJobs)
         return group.driver
 
     @property
@@ -219,7 +223,7 @@ class TaskHandle(Generic[R_co]):
     def status(self) -> TaskStatus:
         """Whether the task is queued, running or retrying, or else how it has ended."""
         job = self._job
-        if not job.outcome and job.running is None and job.group.stop_request is not None:
+        if not job.outcome and job.current_attempt is None and job.group.stop_request is not None:
             return TaskStatus.CANCELLED
         return _STATUS[job.outcome or job.state]
 

@@ -9,15 +9,15 @@ from typing import Any
 
 from .._driver.driver import Driver
 from .._driver.holders import holders
-from .._jobs.job import Job, Labels, Terms
+from .._jobs.job import Job, JobOptions, Terms
 from .._values import checks
 from .._values.any_of import AnyOf
 from .._values.callables import WithKeywords, asks_for, is_async, name_of
 from .._values.checks import TaskKey
 from .._values.errors import PoolValidationError
-from .callers import CallerTasks, WrappedGroups, call_in_place, is_awaited_by_attempt
+from .callers import CallerJobs, WrappedGroups, call_in_place, is_awaited_by_attempt
 from .generators import wrap_generator
-from .options import UNLABELLED, Given, check_labels
+from .options import NO_KEY_OR_OPTIONS, Given, check_key_and_options
 from .tasks import Runs
 
 _FROM_ARGUMENTS = ("key", "cost", "priority")
@@ -32,13 +32,13 @@ class Wrapped:
             raise PoolValidationError(f"write @{type(fn).__name__} above @pool.wrap, not below it")
         self._id = options.get("id")
         self._has_executor = options.get("executor", ...) not in (..., None)
-        self._labellers = {
-            name: _labeller(name, options[name])
+        self._from_arguments = {
+            name: _check_function(name, options[name])
             for name in _FROM_ARGUMENTS
             if options.get(name) is not None
         }
         self._wants_ctx = asks_for(fn, "ctx", 0)
-        self.is_simple = not (self._wants_ctx or self._labellers or self._id is not None)
+        self.is_simple = not (self._wants_ctx or self._from_arguments or self._id is not None)
         self._ctx_at: int | None = None  # its place among the positional parameters
         if self._wants_ctx:
             parameters = inspect.signature(fn).parameters
@@ -49,11 +49,13 @@ class Wrapped:
         if self._has_executor:
             raise PoolValidationError(f"executor cannot be given for {name_of(self.fn)}: {why}")
 
-    def labels(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[TaskKey, Labels]:
-        if not self._labellers and self._id is None:
-            return UNLABELLED
-        given = {name: fn(*args, **kwargs) for name, fn in self._labellers.items()}
-        return check_labels({"id": self._id, **given})
+    def key_and_options(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[TaskKey, JobOptions]:
+        if not self._from_arguments and self._id is None:
+            return NO_KEY_OR_OPTIONS
+        given = {name: fn(*args, **kwargs) for name, fn in self._from_arguments.items()}
+        return check_key_and_options({"id": self._id, **given})
 
     def bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, bool]:
         """What to call with `args`, and whether that then wants `ctx` by keyword."""
@@ -79,7 +81,7 @@ class Wrapped:
         return wrapper
 
 
-def _labeller(option: str, fn: object) -> Callable[..., Any]:
+def _check_function(option: str, fn: object) -> Callable[..., Any]:
     if option == "key" and type(fn) is AnyOf:
         return lambda *args, **kwargs: fn
     if not callable(fn):
@@ -103,7 +105,7 @@ def wrap(driver: Driver, terms: Terms, options: Given, fn: Any) -> Any:
     if is_generator or is_async(fn):
         wrapped.refuse_executor("a wrapped async function runs in its caller's own task")
     if is_generator:
-        wrapper = wrap_generator(driver, terms, name_of(fn), wrapped.labels, wrapped.call)
+        wrapper = wrap_generator(driver, terms, name_of(fn), wrapped.key_and_options, wrapped.call)
         return wrapped.dress(wrapper)
     if is_async(fn):
         return wrapped.dress(_in_place(wrapped, driver, terms._replace(runner=None)))
@@ -112,17 +114,17 @@ def wrap(driver: Driver, terms: Terms, options: Given, fn: Any) -> Any:
 
 
 def _in_place(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., Any]:
-    groups = WrappedGroups(partial(CallerTasks, driver), terms)
+    groups = WrappedGroups(partial(CallerJobs, driver), terms)
 
     def is_whole_task(lender: Job) -> bool:
         return is_awaited_by_attempt(2)  # above this are `call_in_place` and the wrapper
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        fn, wants_ctx, labels = wrapped.fn, False, UNLABELLED
+        fn, wants_ctx, key_and_options = wrapped.fn, False, NO_KEY_OR_OPTIONS
         if kwargs or not wrapped.is_simple:
             fn, wants_ctx = wrapped.bound(args, kwargs)
-            labels = wrapped.labels(args, kwargs)
-        return await call_in_place(groups, fn, args, wants_ctx, labels, is_whole_task)
+            key_and_options = wrapped.key_and_options(args, kwargs)
+        return await call_in_place(groups, fn, args, wants_ctx, key_and_options, is_whole_task)
 
     return wrapper
 
@@ -135,14 +137,16 @@ def as_task(
     A task of the same pool that does nothing else lends it its slot.
     """
     runs = Runs(driver, terms)
-    groups = WrappedGroups(partial(CallerTasks, driver), terms, is_on_executor=True)
+    groups = WrappedGroups(partial(CallerJobs, driver), terms, is_on_executor=True)
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         fn, wants_ctx = wrapped.bound(args, kwargs)
-        labels = wrapped.labels(args, kwargs)
+        key_and_options = wrapped.key_and_options(args, kwargs)
         held = holders.get(None) and driver.waits.current_jobs()
         if held and is_whole_task(held[-1]):
-            return await call_in_place(groups, fn, args, wants_ctx, labels, lambda lender: True)
-        return await runs.result_of(fn, args, wants_ctx, labels)
+            return await call_in_place(
+                groups, fn, args, wants_ctx, key_and_options, lambda lender: True
+            )
+        return await runs.result_of(fn, args, wants_ctx, key_and_options)
 
     return wrapper

@@ -65,7 +65,7 @@ class DeadlineGate(Gate):
 
     def error(self, job: Job) -> PoolDeadlineError:
         """For a job whose deadline has passed."""
-        reason = None if job.running is not None else self._host.waiting_for(job)
+        reason = None if job.current_attempt is not None else self._host.waiting_for(job)
         return self._error(job, "passed" if reason is None else "passed while it waited", reason)
 
     def _error(self, job: Job, detail: str, reason: WaitReason | None) -> PoolDeadlineError:
@@ -75,7 +75,7 @@ class DeadlineGate(Gate):
         error = PoolDeadlineError(
             f"the deadline of {seconds:g} s for {job.describe()} {detail}",
             timeout=seconds,
-            attempt=job.attempt if job.running is not None else job.attempt - 1,
+            attempt=job.attempt if job.current_attempt is not None else job.attempt - 1,
             task_id=job.id,
             key=job.key,
         )
@@ -86,7 +86,7 @@ class DeadlineGate(Gate):
         if wait.not_before >= self.due(job) - EPSILON:
             raise self._error(job, "comes before its next start", wait.reason)
 
-    def check(self, job: Job, now: float) -> None:
+    def check_submission(self, job: Job, now: float) -> None:
         # An item's deadline starts with its first attempt, since it was read at no set time.
         if job.group.deadline is not None and not job.group.reads_input:
             self._timers().start(job, job.group.deadline, now)
@@ -109,6 +109,10 @@ class DeadlineGate(Gate):
     def ended(self, job: Job, now: float) -> None:
         if job.group.deadline is not None and job.group.is_interruptible:
             self._lengths_for(job.group.deadline, now).add(job.duration(now), now)
+
+    def yielded(self, job: Job, now: float) -> None:
+        self.ended(job, now)
+        self.settled(job, now)  # a generator's deadline covers only its first item
 
     def retrying(self, job: Job, error: BaseException, delay: float, now: float) -> None:
         if job.group.deadline is not None:

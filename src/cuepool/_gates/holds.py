@@ -86,14 +86,14 @@ class HoldGate(Gate):
             seconds = min(seconds, self._latency * job.attempt)
         failure.delay_retry(seconds)
 
-    def impose(self, job: Job, failure: AttemptFailure, rest: float, now: float) -> None:
-        """Rest a refused job, and its key too unless the service or a controller sees to that."""
-        overload, rest = failure.overload, min(rest, self._max_hold)
+    def impose(self, job: Job, failure: AttemptFailure, delay: float, now: float) -> None:
+        """Delay a refused job, and its key too unless the service or a controller sees to that."""
+        overload, delay = failure.overload, min(delay, self._max_hold)
         assert overload is not None
-        failure.delay_retry(rest)
+        failure.delay_retry(delay)
         key = held_key(job, overload)
         if key is not None and overload.retry_after is None and not self.keys_adapt:
-            self._hold(key, rest, now)
+            self._hold(key, delay, now)
 
     def refusals_of(self, key: Hashable) -> int:
         """Since its last success."""
@@ -112,7 +112,7 @@ class HoldGate(Gate):
         self._strays = max(strays - 1, 0)
         return strays >= 1
 
-    def idle(self) -> None:
+    def became_idle(self) -> None:
         self._refusals.clear()
 
     def _hold(self, key: Hashable, seconds: float, now: float) -> None:
@@ -131,7 +131,7 @@ class HoldGate(Gate):
         for tell in self._host.events.held:
             tell(key, added, now)
 
-    def reset(self, key: Hashable, now: float) -> None:
+    def clear_holds(self, key: Hashable, now: float) -> None:
         if key is None:
             self._pool = -inf
             self._keys.clear()
@@ -140,7 +140,7 @@ class HoldGate(Gate):
     def seconds_left(self, key: Hashable, now: float) -> float:
         return max((self._pool if key is None else self._keys.get(key, -inf)) - now, 0.0)
 
-    def held_keys(self, now: float) -> list[Hashable]:
+    def keys_to_show(self, now: float) -> list[Hashable]:
         return [key for key, until in list(self._keys.items()) if until > now + EPSILON]
 
     def sweep(self, now: float) -> None:

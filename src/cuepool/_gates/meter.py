@@ -91,9 +91,9 @@ class Meter(Listener):
 
     def admitted(self, job: Job, now: float) -> None:
         """Reserve the start."""
-        if job.labels.stands_for and self.is_prepaid(job):
+        if job.options.stands_for and self.is_prepaid(job):
             return
-        cost = job.labels.cost
+        cost = job.options.cost
         amount = self.amount_of(cost) if cost else 1.0
         if now - self._due > CATCH_UP:
             self._due = self._resumed = max(min(self.promised, now), now - CATCH_UP)
@@ -115,18 +115,18 @@ class Meter(Listener):
         if self.is_prepaid(job):
             return
         # A meter that is newer than the reservation knows nothing of it.
-        amount = min(self.amount_of(job.labels.cost), self._reserved)
+        amount = min(self.amount_of(job.options.cost), self._reserved)
         self._reserved -= amount
         self._due -= amount * self._interval
 
     def began(self, job: Job, now: float) -> None:
         """Turn the reservation into history."""
-        amount, labels = 1.0, job.labels
-        if labels.stands_for and self.is_prepaid(job):
+        amount, options = 1.0, job.options
+        if options.stands_for and self.is_prepaid(job):
             return
-        if labels.cost:
-            amount = self.amount_of(labels.cost)
-            labels.bill.entries[self] = self._dropped + len(self._times)
+        if options.cost:
+            amount = self.amount_of(options.cost)
+            options.bill.entries[self] = self._dropped + len(self._times)
         self._reserved = self._reserved - amount if self._reserved > amount else 0.0
         self._spent += amount
         self._times.append(now)

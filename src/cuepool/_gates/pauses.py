@@ -13,7 +13,7 @@ class PauseGate(Gate):
         self.keys: set[Hashable] = set()
 
     def ask(self, job: Job, now: float) -> Wait | None:
-        return Wait("pause", "key") if job.key in self.keys and job.group.slots else None
+        return Wait("pause", "key") if job.key in self.keys and not job.group.is_nested else None
 
     def status(self, key: Hashable, now: float) -> Status:
         return Status("pause") if key in self.keys else NO_STATUS

@@ -48,8 +48,8 @@ class RateGate(Gate):
             counters.append(_OwnCharges(self))
         return counters
 
-    def check(self, job: Job, now: float) -> None:
-        cost = job.labels.cost
+    def check_submission(self, job: Job, now: float) -> None:
+        cost = job.options.cost
         if cost is not None or self.pool.counts_units or self.keys.setting:
             budgets = self.budgets_of(job, now)
             for budget in budgets:
@@ -57,7 +57,7 @@ class RateGate(Gate):
             self._check_units(cost or (), budgets)
 
     def ask(self, job: Job, now: float) -> Wait | None:
-        cost = job.labels.cost
+        cost = job.options.cost
         for budget in self.budgets_of(job, now) if self.keys.is_in_use else self._pool_only:
             if budget.counts_units:
                 budget.check_cost(cost)  # the rates may have changed since the job was submitted
@@ -73,8 +73,8 @@ class RateGate(Gate):
         self.keys.sweep(now)
 
     def bill_of(self, job: Job) -> Bill:
-        payer = job.labels.stands_for if job.lane is None and job.attempt == 1 else None
-        return (payer or job).labels.bill or Bill(self.known_budgets(job), {})
+        payer = job.options.stands_for if job.lane is None and job.attempt == 1 else None
+        return (payer or job).options.bill or Bill(self.known_budgets(job), {})
 
     def correct(self, bill: object, key: object, cost: Cost, now: float) -> None:
         assert isinstance(bill, Bill)
@@ -119,8 +119,8 @@ class _OwnCharges(Listener):
         self._rates = rates
 
     def admitted(self, job: Job, now: float) -> None:
-        if cost := job.labels.cost:
-            job.labels.bill = Bill(self._rates.known_budgets(job), cost)
+        if cost := job.options.cost:
+            job.options.bill = Bill(self._rates.known_budgets(job), cost)
         for meter in self._meters_of(job):
             meter.admitted(job, now)
 

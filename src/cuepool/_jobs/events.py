@@ -78,6 +78,9 @@ class Listener:
     def succeeded(self, job: Job, now: float) -> None:
         """The attempt returned in time."""
 
+    def yielded(self, job: Job, now: float) -> None:
+        """A wrapped generator has given its first item. Its attempt goes on while it is read."""
+
     def failed(self, job: Job, failure: AttemptFailure, now: float) -> None:
         """The attempt raised or timed out. Comes before `ended` if its code runs on."""
 
@@ -121,6 +124,7 @@ class Events:
         self.began = methods("began")
         self.ended = methods("ended")
         self.ended_well = self.ended + methods("succeeded")
+        self.yielded = methods("yielded")
         self.failed = methods("failed")
         self.judged = methods("judged")
         self.retrying = methods("retrying")

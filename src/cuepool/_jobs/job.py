@@ -44,8 +44,8 @@ Delivery: TypeAlias = Literal["now", "soon", "never"]
 next_serial = itertools.count(1).__next__
 
 
-class Labels:
-    """What few jobs have, kept apart so that the others need not make room for it."""
+class JobOptions:
+    """Priority, cost and id, if any were given, and what else only few jobs have."""
 
     __slots__ = (
         "any_of",
@@ -73,18 +73,18 @@ class Labels:
         self.stands_for: Job | None = None  # a job that does nothing but await this one
         self.bill: Any = None  # what the rates have charged its latest attempt, if it has a cost
 
-    def with_any_of(self, any_of: AnyOf) -> Labels:
-        own = Labels() if self is NO_LABELS else self
+    def with_any_of(self, any_of: AnyOf) -> JobOptions:
+        own = JobOptions() if self is NO_OPTIONS else self
         own.any_of = any_of
         return own
 
-    def for_borrower(self, borrows_key: bool, stands_for: Job | None) -> Labels:
-        twin = Labels(self.priority, self.cost, self.id)
+    def for_borrower(self, borrows_key: bool, stands_for: Job | None) -> JobOptions:
+        twin = JobOptions(self.priority, self.cost, self.id)
         twin.borrows_key, twin.stands_for = borrows_key, stands_for
         return twin
 
 
-NO_LABELS: Final = Labels()  # shared, so never changed
+NO_OPTIONS: Final = JobOptions()  # shared, so never changed
 
 
 class History:
@@ -110,6 +110,7 @@ class Job:
         "began",
         "caller",
         "context",
+        "current_attempt",
         "ended",
         "fn",
         "future",
@@ -118,13 +119,12 @@ class Job:
         "history",
         "index",
         "key",
-        "labels",
         "lane",
         "next",
+        "options",
         "outcome",
         "previous",
         "record",
-        "running",
         "serial",
         "since",
         "state",
@@ -150,7 +150,7 @@ class Job:
         self.index = index  # its place in the input of a collection or a stream
         self.serial = next_serial()
         self.key: Hashable = None
-        self.labels = NO_LABELS
+        self.options = NO_OPTIONS
         # At most one of these is set, by the front that made the job.
         self.handle: Handle | None = None  # for `add`
         self.future: asyncio.Future[None] | None = None  # what `run` awaits
@@ -166,7 +166,7 @@ class Job:
         # The driver's. A timeout can be the outcome of a job that is still RUNNING.
         self.attempt = 1
         self.attempts_made = 0  # `attempt` also counts one that is still to start
-        self.running: RunningAttempt | None = None  # from its first step to its verdict
+        self.current_attempt: RunningAttempt | None = None  # from its first step to its verdict
         self.outcome: int = UNDECIDED
         self.history: History | None = None
         self.value: Any = None  # the result, the error or the reason
@@ -178,7 +178,7 @@ class Job:
 
     @property
     def id(self) -> str:
-        given = self.labels.id
+        given = self.options.id
         return f"task-{self.serial}" if given is None else given
 
     @property
@@ -196,9 +196,9 @@ class Job:
 
     def is_prepaid(self, *, by_key: bool) -> bool:
         """Whether the job that it stands for has spent the pool's rates for it, or its key's."""
-        labels = self.labels
-        is_first = labels.stands_for is not None and self.attempt == 1
-        return is_first and (labels.borrows_key or not by_key)
+        options = self.options
+        is_first = options.stands_for is not None and self.attempt == 1
+        return is_first and (options.borrows_key or not by_key)
 
     def need_history(self) -> History:
         if self.history is None:
@@ -216,7 +216,7 @@ class Job:
 
 def rank(job: Job) -> tuple[int, int]:
     """Sorts by priority, and then oldest first."""
-    return -job.labels.priority, job.serial
+    return -job.options.priority, job.serial
 
 
 class RunningAttempt(Protocol):
@@ -297,6 +297,7 @@ class Group:
     __slots__ = (
         "deadline",
         "is_limited",
+        "is_nested",
         "live",
         "may_hand_over",
         "may_turn_away",
@@ -307,20 +308,21 @@ class Group:
         "runner",
         "runs_in_caller",
         "signal",
-        "slots",
+        "slots_per_job",
         "stop_request",
         "timeout",
         "work",
     )
 
-    has_caller = True  # someone waits for these jobs, and hears if they are cancelled
+    is_awaited = True  # someone waits for these jobs, and hears if they are cancelled
     reads_input = False  # it is a feed
     is_interruptible = True  # a cancel or a deadline reaches into an attempt's code
 
     def __init__(self, terms: Terms, work: Work) -> None:
         self.timeout, self.retry, self.runner, self.signal, self.deadline = terms
         self.work = work
-        self.slots = 1  # that each job takes: 0 if it borrows that of the job which awaits it
+        self.is_nested = False  # its jobs are borrowers, which use the slot of an enclosing job
+        self.slots_per_job = 1  # or 0 if so
         self.runs_in_caller = False  # a job with a slot goes to `granted`, and not to a worker
         self.live: dict[Job, None] = {}  # those with no outcome yet, which `stop` would cancel
         self.queued = self.retrying = 0
@@ -422,10 +424,10 @@ class Lane:
         self.is_shared = previous is not None and (
             self.is_shared or previous.group is not job.group
         )
-        if not job.group.slots:
+        if job.group.is_nested:
             # A borrower passes those that need a slot, which may be the very one that it has.
             previous, following = None, self.first
-            while following is not None and not following.group.slots:
+            while following is not None and following.group.is_nested:
                 previous, following = following, following.next
         self._join(previous, job)
         self._join(job, following)
@@ -466,9 +468,9 @@ class Lane:
         first = self.first if self.running + self.retrying < self.limit else None
         if not self.due or self.running >= self.limit:
             return first
-        if not self.due[0].group.slots:
+        if self.due[0].group.is_nested:
             return self.due[0]
-        return first if first is not None and not first.group.slots else self.due[0]
+        return first if first is not None and first.group.is_nested else self.due[0]
 
     def startable(self, skip: int) -> Iterable[Job]:
         """All the jobs that could go in its place, as far as the key's limit and order go."""

@@ -28,7 +28,7 @@ class Bounds:
     def excess(self, newcomer: Job) -> tuple[Job, PoolFullError] | None:
         """For a task that has just been submitted: the one that must fail to make room."""
         scheduler, lane = self._scheduler, newcomer.lane
-        if newcomer.state != QUEUED or not newcomer.group.slots:
+        if newcomer.state != QUEUED or newcomer.group.is_nested:
             return None
         if lane is not None and lane.queued + lane.retrying > self._most_per_key:
             return newcomer, _full(

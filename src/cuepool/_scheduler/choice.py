@@ -145,4 +145,4 @@ class Choice(Lane):
 
     def running_jobs(self) -> list[Job]:
         jobs = (job for lane in self.members for job in lane.running_jobs())
-        return [job for job in jobs if job.labels.choice is self]
+        return [job for job in jobs if job.options.choice is self]

@@ -39,7 +39,7 @@ class Prospects:
 
     def _count(self, job: Job, change: int) -> None:
         if job.state == RUNNING:
-            self.slots[self.scheduler_of(job)] += change * job.group.slots
+            self.slots[self.scheduler_of(job)] += change * job.group.slots_per_job
             self._groups[job.group] += change
         self._keys[job.lane] += change
 
@@ -47,20 +47,20 @@ class Prospects:
         return self.slots[scheduler] >= scheduler.concurrency or scheduler in self.full
 
     def can_finish(self, job: Job) -> bool:
-        if job.state >= RUNNING or job.running is not None:
+        if job.state >= RUNNING or job.current_attempt is not None:
             return job not in self.stuck
         no_slot_left = self.no_slot_left(self.scheduler_of(job))
-        if (no_slot_left and job.group.slots) or self._shuts_out(job.group, job):
+        if (no_slot_left and not job.group.is_nested) or self._shuts_out(job.group, job):
             return False
         lane = job.lane
         if lane is None:
             return True
         ahead = lane.due[0] if lane.due else lane.first if job.state == QUEUED else None
         has_place = job.state != QUEUED or lane.running + lane.retrying < lane.limit
-        if has_place and not job.group.slots:
+        if has_place and job.group.is_nested:
             ahead = None  # a borrower passes them
         if ahead is not None and (
-            (no_slot_left and ahead.group.slots) or self._shuts_out(ahead.group, ahead)
+            (no_slot_left and not ahead.group.is_nested) or self._shuts_out(ahead.group, ahead)
         ):
             return False
         if type(lane) is Choice:

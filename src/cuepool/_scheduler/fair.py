@@ -74,7 +74,7 @@ class FairOrder(Gate):
             self._weight_in_line += tenant.weight
             if tenant.time < self._time and tenant is not self._served:
                 tenant.time = self._time
-        heappush(tenant.line, (-job.labels.priority, job.serial, job))
+        heappush(tenant.line, (-job.options.priority, job.serial, job))
         self._length += 1
         is_placed = tenant.turn is not None and tenant.turn[0] <= tenant.line[0][0]
         if not is_placed and tenant is not self._served:
@@ -115,8 +115,8 @@ class FairOrder(Gate):
 
     # As a gate
 
-    def check(self, job: Job, now: float) -> None:
-        by, name, any_of = self._fair.by, job.key, job.labels.any_of
+    def check_submission(self, job: Job, now: float) -> None:
+        by, name, any_of = self._fair.by, job.key, job.options.any_of
         if any_of is not None:
             name = any_of if by is None else any_of.keys[0]
         if by is not None and name is not None:
@@ -135,7 +135,7 @@ class FairOrder(Gate):
 
     def submitted(self, job: Job, now: float) -> None:
         tenant = self._tenant_of.get(job)
-        may_be_shed = job.group.slots and not job.group.reads_input
+        may_be_shed = not job.group.is_nested and not job.group.reads_input
         if self._ranking is not None and tenant is not None and may_be_shed:
             self._ranking.add(tenant, job)
 

@@ -48,9 +48,9 @@ class OldestFirst:
 
     def push(self, job: Job) -> None:
         in_order = self._in_order
-        if not job.labels.priority and (not in_order or in_order[-1].serial < job.serial):
+        if not job.options.priority and (not in_order or in_order[-1].serial < job.serial):
             in_order.append(job)
-        elif not job.labels.priority and job.serial < in_order[0].serial:
+        elif not job.options.priority and job.serial < in_order[0].serial:
             in_order.appendleft(job)  # a gate has sent the first one back
         else:
             heappush(self._out_of_order, (rank(job), job))
@@ -62,7 +62,7 @@ class OldestFirst:
         return in_order.popleft() if in_order else None
 
     def may_pass(self, newcomer: Job, head: Job) -> bool:
-        return newcomer.labels.priority > head.labels.priority
+        return newcomer.options.priority > head.options.priority
 
     def keep(self, wanted: Callable[[Job], bool]) -> None:
         self._in_order = deque(filter(wanted, self._in_order))
@@ -86,7 +86,7 @@ class InTurn:
         return map(itemgetter(2), self._heap)
 
     def push(self, job: Job) -> None:
-        heappush(self._heap, (-job.labels.priority, self._next_turn(), job))
+        heappush(self._heap, (-job.options.priority, self._next_turn(), job))
 
     def pop(self) -> Job | None:
         return heappop(self._heap)[2] if self._heap else None

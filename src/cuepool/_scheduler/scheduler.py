@@ -49,7 +49,7 @@ TRANSITIONS: Final[dict[int, set[int]]] = {
     RUNNING: {BACKOFF, SUCCEEDED, FAILED, CANCELLED},
     BACKOFF: {DUE, SUCCEEDED, FAILED, CANCELLED},  # `on_fail` can supply a value
     DUE: {RUNNING, FAILED, CANCELLED},
-    SUCCEEDED: {RUNNING},  # only when its `Job` is reused: see `restart`
+    SUCCEEDED: {RUNNING},  # only when its `Job` is reused: see `start_next_item`
 }
 
 # In place of a gate's answer, for a job that it has failed. The line goes on.
@@ -78,7 +78,7 @@ class Scheduler:
         self._borrowers: dict[Job, None] = {}  # they need no slot, so they have a line of their own
         self._arrivals: dict[float, int] = {}  # how many queued jobs came at each instant
         self.parked: dict[Group, OldestFirst | InTurn] = {}  # held back by their own group
-        self._held_lanes: Expiries[Lane] = Expiries()  # held back by a gate, until then
+        self._gated_lanes: Expiries[Lane] = Expiries()  # held back by a gate, until then
         self._passed_over: list[Job] = []  # within one `dispatch`
         self._stopped_head: Job | None = None  # by a gate, in the latest one
         self._left_early = 0  # about how many jobs in line have stopped waiting
@@ -92,16 +92,16 @@ class Scheduler:
         job.state = state
         lane = job.lane
         if before == RUNNING:
-            self.running -= job.group.slots
+            self.running -= job.group.slots_per_job
             if lane is not None:
                 lane.stop_running(job)
         elif NEW < before < RUNNING:
             self._stop_waiting(job, before)
-        if lane is not None and lane.choices is not None and job.labels.any_of is not None:
+        if lane is not None and lane.choices is not None and job.options.any_of is not None:
             lane = self._change_lanes(job, lane, before)
         if state == RUNNING:
             group = job.group
-            self.running += group.slots
+            self.running += group.slots_per_job
             if group.runs_in_caller:
                 group.granted(job)
             else:
@@ -119,22 +119,22 @@ class Scheduler:
 
     def _change_lanes(self, job: Job, lane: Lane, before: int) -> Lane:
         """A job with an `AnyOf` is in one key's lane while it runs, and otherwise in its choice."""
-        labels = job.labels
-        assert labels.any_of is not None and labels.choice is not None
+        options = job.options
+        assert options.any_of is not None and options.choice is not None
         if job.state == RUNNING:
             lane.running += 1
             job.lane = self.lanes[job.key]
             self._update_lane(lane)
         elif before == RUNNING:
-            job.lane = choice = labels.choice
+            job.lane = choice = options.choice
             choice.running -= 1
-            if job.state == BACKOFF and choice.key is not labels.any_of:
-                job.lane = labels.choice = self.lane_of(labels.any_of)
+            if job.state == BACKOFF and choice.key is not options.any_of:
+                job.lane = options.choice = self.lane_of(options.any_of)
             self._update_lane(lane)
             if job.lane is not choice:
                 self._update_lane(choice)
         elif job.state == DUE:
-            job.key = labels.any_of
+            job.key = options.any_of
         assert job.lane is not None
         return job.lane
 
@@ -151,7 +151,7 @@ class Scheduler:
             self._count_retrying(job, +1)
             if lane is not None and state == DUE:
                 lane.due = lane.due or []
-                insort(lane.due, job, key=lambda it: (it.group.slots, rank(it)))
+                insort(lane.due, job, key=lambda it: (it.group.slots_per_job, rank(it)))
         if lane is None and state != BACKOFF:
             self._line_up(job)
 
@@ -177,7 +177,7 @@ class Scheduler:
                 self._sweep_line()
 
     def _line_up(self, job: Job) -> None:
-        if job.group.slots:
+        if not job.group.is_nested:
             self.line.push(job)
         else:
             self._borrowers[job] = None
@@ -256,7 +256,7 @@ class Scheduler:
     def _start_instead(self, other: Job, job: Job, now: float) -> bool:
         """A gate would have another job go first. Its entry in line is skipped as it comes up."""
         self._line_up(job)
-        if self.running + other.group.slots > self.limit:
+        if self.running + other.group.slots_per_job > self.limit:
             return False
         lane = other.lane
         was_in_line = lane is not None and lane.offered is not None
@@ -266,7 +266,7 @@ class Scheduler:
         # If its key has now been set aside, the gate will choose another.
         return wait is None or (was_in_line and lane is not None and lane.offered is None)
 
-    def restart(self, job: Job, now: float) -> bool:
+    def start_next_item(self, job: Job, now: float) -> bool:
         """Start a feed's next item in the `Job` of one that has succeeded.
 
         With nobody waiting there is no choice to make, so the item needs no `Job` of its own and
@@ -277,8 +277,10 @@ class Scheduler:
         if self.queued or self.retrying or self.running - has_slot >= self.limit:
             return False
         lane, key = job.lane, job.key
-        if job.labels.any_of is not None or type(key) is AnyOf:
-            return has_slot and key == job.labels.any_of and self._restart_under_any_key(job, now)
+        if job.options.any_of is not None or type(key) is AnyOf:
+            return (
+                has_slot and key == job.options.any_of and self._start_next_under_any_key(job, now)
+            )
         if lane is not None and lane.choices is not None:
             return False
         try:
@@ -304,9 +306,9 @@ class Scheduler:
         self.ready.append(job)
         return True
 
-    def _restart_under_any_key(self, job: Job, now: float) -> bool:
+    def _start_next_under_any_key(self, job: Job, now: float) -> bool:
         """The job keeps its slot, and chooses a key as if it had given up the one it has."""
-        old, choice = job.lane, job.labels.choice
+        old, choice = job.lane, job.options.choice
         assert old is not None and type(choice) is Choice
         old.stop_running(job)
         for each in old.choices or ():
@@ -345,7 +347,7 @@ class Scheduler:
         return wait
 
     def _choose_key(self, job: Job, choice: Choice, now: float) -> Wait | None:
-        if self._held_lanes.first <= now:
+        if self._gated_lanes.first <= now:
             self.wake(now)  # while other keys take every job, nothing waits and no alarm is set
         return choice.choose_key(job, self, now)
 
@@ -383,14 +385,14 @@ class Scheduler:
     def wake_lane_at(self, lane: Lane, when: float) -> None:
         if when < lane.wakes_at:
             lane.wakes_at, self.wakes_at = when, min(self.wakes_at, when)
-            self._held_lanes.add(lane, when)
+            self._gated_lanes.add(lane, when)
 
     def wake(self, now: float) -> None:
         """Put back in line the keys that were held until `now`. A `dispatch` should follow."""
-        for lane in self._held_lanes.pop_until(now + EPSILON):
+        for lane in self._gated_lanes.pop_until(now + EPSILON):
             lane.wakes_at = inf
             self._offer(lane)
-        self.wakes_at = self._held_lanes.first
+        self.wakes_at = self._gated_lanes.first
 
     def _park(self, job: Job) -> None:
         if job.lane is not None:
@@ -503,7 +505,7 @@ class Scheduler:
             self._sweep_line()
         self.parked.clear()
         self._borrowers.clear()
-        self._held_lanes.clear()
+        self._gated_lanes.clear()
         self.wakes_at = inf
 
     @property
@@ -541,7 +543,7 @@ class Scheduler:
         has_slot = self.running < self.limit
         for job in jobs:
             group = job.group
-            if (has_slot or not group.slots) and (not group.is_limited or group.may_start(job)):
+            if (has_slot or group.is_nested) and (not group.is_limited or group.may_start(job)):
                 yield job
 
     def _of_key(self, key: Hashable, skip: int) -> Iterator[Job]:

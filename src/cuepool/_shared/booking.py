@@ -95,7 +95,7 @@ class Booker:
 
     def wait_if_noted(self, job: Job) -> Wait | None:
         """The quick answer for a job with no key, if the next booking will cover it anyway."""
-        is_noted = None in self._wanting and not self.unused.by_kind and job.group.slots
+        is_noted = None in self._wanting and not self.unused.by_kind and not job.group.is_nested
         return _UNTIL_ANSWERED["pool"] if is_noted and self._refusal is _NOT_REFUSED else None
 
     def first_permit(self, kind: Kind, now: float) -> Permit | None:
@@ -108,7 +108,7 @@ class Booker:
     def wait_for_permit(self, job: Job, kind: Kind, opens: float, now: float) -> Wait:
         """For a job whose permit is for a later instant."""
         key = job.key
-        if not job.group.slots:
+        if job.group.is_nested:
             return self._wait(job, "pool", opens)  # it has a line of its own
         if max(self._refusal.ask_at, self._key_refusals.get(key, _NOT_REFUSED).ask_at) <= now:
             self._want(job, kind)  # for those behind it
@@ -121,7 +121,7 @@ class Booker:
         refusal = self._key_refusals.get(job.key, _NOT_REFUSED)
         if refusal.ask_at > now + EPSILON and not (job.lane is None and refusal.reason == "key"):
             return self._wait(job, "key", refusal.ask_at)
-        if not job.group.slots:
+        if job.group.is_nested:
             self._borrowers[job, kind] = None
             self._flush_soon()
             return self._wait(job, "pool")
@@ -130,7 +130,7 @@ class Booker:
             return self._wait(job, self._scope_in_line(job, now))
         may_book = self._booking is None and self._refusal.ask_at <= now
         most = self._room() if may_book else 0
-        if self.unused.slots and job.labels.priority <= self._booked_priority:
+        if self.unused.slots and job.options.priority <= self._booked_priority:
             most = self._batch + self.unused.slots  # a job that has a permit may be behind it
         if len(self._wanting) < most:
             self._want(job, kind)
@@ -142,7 +142,7 @@ class Booker:
         if refusal is _NOT_REFUSED:
             return _UNTIL_ANSWERED[scope] if until == inf else Wait("rate", scope, until)
         # The time at which a rate opens may have been for another cost.
-        firm = ("hold",) if job.labels.cost else ("hold", "rate")
+        firm = ("hold",) if job.options.cost else ("hold", "rate")
         not_before = -inf
         for it in (refusal, self._refusal):
             if it.reason in firm and it.opens_at > not_before:
@@ -157,7 +157,7 @@ class Booker:
 
     def _scope_in_line(self, job: Job, now: float) -> Literal["job", "pool"]:
         """For a job with no key. A few are passed over, if one with a permit may be behind them."""
-        if not self.unused.keyed_slots or job.labels.priority > self._booked_priority:
+        if not self.unused.keyed_slots or job.options.priority > self._booked_priority:
             return "pool"
         since, passed = self._passed_over
         self._passed_over = now, (passed := passed + 1 if since == now else 1)
@@ -246,7 +246,9 @@ class Booker:
         wanted = max(min(waiting, scheduler.limit - scheduler.running) - self.unused.slots, 1)
         pool = self._scopes.of_pool()
         self._booking = Booking(pool, demands, wanted, self.clock.loop, self._receive)
-        self._booked_priority = max([job.labels.priority for job, _ in wanting.values()], default=0)
+        self._booked_priority = max(
+            [job.options.priority for job, _ in wanting.values()], default=0
+        )
         self._client.book(self._booking)
         return True
 
@@ -267,7 +269,7 @@ class Booker:
                     continue  # the gate will meet this error too, and fail the job
             kinds.append(kind)
             counts.append(1)
-            costs.append(job.labels.cost or NO_COST)
+            costs.append(job.options.cost or NO_COST)
         return [
             Demand(scopes[key], starts, cost, slots, int(takes_key))
             for (key, _, slots, takes_key), starts, cost in zip(kinds, counts, costs, strict=True)
@@ -299,7 +301,7 @@ class Booker:
                         yield job, kind_of(job)
             elif (lane := self._scheduler.lanes.get(key)) and lane.limit > 1:
                 for job in _startable(lane):
-                    if job is not first and job.group.slots:
+                    if job is not first and not job.group.is_nested:
                         yield job, kind_of(job)
 
     # Its answer

@@ -327,9 +327,9 @@ class StoreClient:
         message = "%s, so %d running tasks may lose their slots and keys: their ctx.signal aborts"
         logger.error(message, problem, len(jobs))
         for job in jobs:
-            attempt = job.running
+            attempt = job.current_attempt
             signal = None if attempt is None else attempt.signal
-            if signal is not None and job.running is attempt:
+            if signal is not None and job.current_attempt is attempt:
                 signal.abort(SharedStoreError(problem))
 
     @property

@@ -56,24 +56,24 @@ class Fallback:
             until = now + max(held_for)
             return Wait("hold", "key" if held_for[0] else "pool", until, until)
         # A cost beyond the share's limit starts once the window is empty, and delays the next.
-        cost = job.labels.cost
+        cost = job.options.cost
         for budget in self._rates.budgets_of(job, now):
             if _is_spent(budget, cost, now):
                 opens_at = budget.promise(cost, now)
                 return Wait("rate", "pool" if budget is self._rates.pool else "key", opens_at)
         slots = self._scopes.of_pool().limit
         is_full = slots and self._host.scheduler.running >= max(slots // self._processes, 1)
-        return Wait("slots", "pool") if is_full and job.group.slots else None
+        return Wait("slots", "pool") if is_full and not job.group.is_nested else None
 
     def issue(self, job: Job, now: float) -> Permit:
         """Charge a start that `ask` has allowed."""
-        cost, pool = job.labels.cost or NO_COST, self._scopes.of_pool()
+        cost, pool = job.options.cost or NO_COST, self._scopes.of_pool()
         key = None if job.key is None else self._scopes.of_key(job.key, now, job.lane)
-        demand = Demand(key, 1, cost, job.group.slots, int(job.lane is not None))
+        demand = Demand(key, 1, cost, job.group.slots_per_job, int(job.lane is not None))
         permit = Permit(*scopes_used(pool, demand), cost, at=0)
         budgets = self._rates.known_budgets(job)
         if cost:
-            job.labels.bill = permit.fallback_bill = Bill(budgets, cost)  # the meters write on it
+            job.options.bill = permit.fallback_bill = Bill(budgets, cost)  # the meters write on it
         for budget in budgets:
             for meter in budget.meters:
                 meter.admitted(job, now)

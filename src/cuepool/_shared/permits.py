@@ -17,8 +17,13 @@ NO_COST: Final[dict[str, float]] = {}
 
 
 def kind_of(job: Job) -> Kind:
-    cost = job.labels.cost
-    return job.key, frozenset(cost.items()) if cost else None, job.group.slots, job.lane is not None
+    cost = job.options.cost
+    return (
+        job.key,
+        frozenset(cost.items()) if cost else None,
+        job.group.slots_per_job,
+        job.lane is not None,
+    )
 
 
 class UnusedPermits:

@@ -209,7 +209,7 @@ class _RecordRules(Rules[Feed]):
             feed.stop_reading()
 
     def keeps(self, feed: Feed, job: Job) -> bool:
-        if job.running is not None:
+        if job.current_attempt is not None:
             # Its call runs on, and counts against the concurrency after its place is free.
             feed.is_limited = self.most_calls is not None
             if self._handler is not None and feed.state < ABANDONED:
@@ -228,7 +228,7 @@ class _RecordRules(Rules[Feed]):
         error = job.value if job.outcome == FAILED else PoolCancelledError(job.value)
         if not isinstance(error, Exception) or isinstance(error, FatalError):
             self._end_stream(feed, error)
-        elif not self.handles_errors and job.key is not None and job.labels.any_of is None:
+        elif not self.handles_errors and job.key is not None and job.options.any_of is None:
             self._barred_keys.add(job.key)
             feed.may_turn_away = True
         job.value = Gap(error, job.args[0], job.attempt)

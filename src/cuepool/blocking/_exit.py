@@ -66,7 +66,7 @@ def _stop_the_rest() -> None:
         Mailbox(*_drivers_in_use()).abandon(INTERRUPTED)
         return
     Mailbox(*_drivers_in_use()).abandon("the program is exiting")
-    Mailbox().run(partial(_outwait, _cancelled_calls, lambda job: job.running is None))
+    Mailbox().run(partial(_outwait, _cancelled_calls, lambda job: job.current_attempt is None))
 
 
 def _cancelled_calls(driver: Driver) -> list[Job]:

@@ -23,7 +23,7 @@ def discard(job: Job) -> None:
 
 def _others(job: Job) -> tuple[tuple[int, Job], ...]:
     """Less any that have ended without `discard`, or in another context."""
-    return tuple(it for it in _held.get() if it[1] is not job and it[1].running is not None)
+    return tuple(it for it in _held.get() if it[1] is not job and it[1].current_attempt is not None)
 
 
 def jobs() -> list[Job]:

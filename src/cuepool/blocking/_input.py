@@ -178,7 +178,7 @@ class _ThreadSource(Source):
             self._error = raisable(error)
             self._in_hand.append(END)
             self._close_input()
-        jobs = [it for it in _holding.jobs() if it.running and it not in self._outer_jobs]
+        jobs = [it for it in _holding.jobs() if it.current_attempt and it not in self._outer_jobs]
         portal.send(partial(self._note_pause, jobs))
 
     def _close_input(self) -> None:

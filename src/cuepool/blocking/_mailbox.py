@@ -190,7 +190,7 @@ class Mailbox:
             endings.append(self.close_call())
         await asyncio.gather(*endings)
         if halt_reason == INTERRUPTED:
-            given_up.difference_update([job for job in given_up if job.running is None])
+            given_up.difference_update([job for job in given_up if job.current_attempt is None])
             given_up.update(job for it in self.drivers for job in it.workers.jobs())
 
     async def ask(self, fn: Callable[[], R], call: Call | None = None) -> R:
@@ -246,7 +246,7 @@ def _result_of(task: asyncio.Task[R]) -> R:
 
 def added_jobs(driver: Driver) -> list[Job]:
     """The unfinished jobs that `add` made, for which no caller is waiting."""
-    return [job for job in driver.jobs() if not (job.group.has_caller or job.outcome)]
+    return [job for job in driver.jobs() if not (job.group.is_awaited or job.outcome)]
 
 
 def _halt(drivers: Iterable[Driver], reason: str) -> list[Awaitable[object]]:
@@ -260,7 +260,7 @@ def _halt(drivers: Iterable[Driver], reason: str) -> list[Awaitable[object]]:
             if unwarned:
                 graces.append(_give_grace(driver))
             added = added_jobs(driver)
-            waiting += sum(job.running is None for job in added)
+            waiting += sum(job.current_attempt is None for job in added)
             running += len(unwarned.intersection(added))
             cancel_everything(driver, reason)
     if waiting or running:

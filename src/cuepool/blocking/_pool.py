@@ -17,7 +17,7 @@ from .._fronts.options import (
     SlotOptions,
     TaskOptions,
     WrapOptions,
-    check_labels,
+    check_key_and_options,
     check_terms,
     refuse_unknown,
 )
@@ -94,7 +94,7 @@ class Pool(pool.PoolFront):
             # After the pool's own checks only `close` can refuse it.
             task_wants_context(fn, len(args))
             if options:
-                check_labels(options)
+                check_key_and_options(options)
             portal.send(partial(submitted.fill, add))
             if self._was_closed:  # read only now, as a later `close` comes after this task
                 Mailbox(self._driver).call(portal.flush)
@@ -152,7 +152,7 @@ class Pool(pool.PoolFront):
 
         refuse_unknown("slot", options, SlotOptions)
         group = callers.Blocks(self._driver, self._terms_for(options))
-        return Slot(self._driver, partial(callers.Slot, group, check_labels(options)))
+        return Slot(self._driver, partial(callers.Slot, group, check_key_and_options(options)))
 
     def _terms_for(self, options: Given) -> Terms:
         check = partial(check_terms, self._driver, self._pool._terms, options)

@@ -17,7 +17,7 @@ from .._driver.attempt import Attempt
 from .._driver.driver import Driver
 from .._executors.thread_pool import serving
 from .._fronts import callers
-from .._fronts.callers import CallerTasks, WrappedGroups, call_in_place
+from .._fronts.callers import CallerJobs, WrappedGroups, call_in_place
 from .._fronts.generators import ABANDONED, EXHAUSTED, GeneratorSlot
 from .._fronts.options import Given
 from .._fronts.wrapping import Wrapped, as_task
@@ -62,12 +62,14 @@ def _on_executor(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[...
 
 
 def _in_place(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., Any]:
-    groups = WrappedGroups(partial(CallerTasks, driver), terms)
+    groups = WrappedGroups(partial(CallerJobs, driver), terms)
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         fn, wants_ctx = wrapped.bound(args, kwargs)
-        labels = wrapped.labels(args, kwargs)
-        attempts = partial(call_in_place, groups, fn, args, wants_ctx, labels, is_whole_task)
+        key_and_options = wrapped.key_and_options(args, kwargs)
+        attempts = partial(
+            call_in_place, groups, fn, args, wants_ctx, key_and_options, is_whole_task
+        )
         return Mailbox(driver).run(attempts)
 
     is_whole_task = partial(_is_call_of, wrapper)
@@ -76,9 +78,11 @@ def _in_place(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., A
 
 def _generator(wrapped: Wrapped, driver: Driver, terms: Terms) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        labels = wrapped.labels(args, kwargs)
+        key_and_options = wrapped.key_and_options(args, kwargs)
         call = _GeneratorCall(partial(wrapped.call, args, kwargs), terms.timeout is not None)
-        call.on_loop = GeneratorSlot(driver, terms, labels, name_of(wrapped.fn), call.fetch_first)
+        call.on_loop = GeneratorSlot(
+            driver, terms, key_and_options, name_of(wrapped.fn), call.fetch_first
+        )
         with Slot(driver, lambda: call.on_loop) as ctx:
             return (yield from call.items(ctx.signal))
 
@@ -105,7 +109,7 @@ class _GeneratorCall:
             self._generator = self._start(ctx)
             self._first.append(self._item(self._generator.__next__, ctx.signal))
 
-        await _on_callers_thread(cast(Attempt, self.on_loop.job.running), fetch)
+        await _on_callers_thread(cast(Attempt, self.on_loop.job.current_attempt), fetch)
 
     def items(self, signal: AbortSignal) -> Generator[Any, Any, Any]:
         generator, item = self._generator, self._first.pop()
@@ -275,7 +279,7 @@ def _end_block(
     slot: callers.Slot, error: BaseException | None, *, raises_verdict: bool = False
 ) -> None:
     if (
-        _held_slots.pop(slot, None) and slot.job.running is not None
+        _held_slots.pop(slot, None) and slot.job.current_attempt is not None
     ):  # after a fork it is the parent's
         slot.end(error, raises_verdict=raises_verdict)
 

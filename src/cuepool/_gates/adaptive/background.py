@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from functools import partial
 from math import inf, sqrt
 
-from .call import Call
 from .episodes import LONG_RUN, MARGIN, SAMPLE, Episode, proven_rate
+from .sample import Sample
 
 # So many first attempts in a row show how the service is, whatever becomes of the retries.
 IN_A_ROW = 5
@@ -51,7 +51,7 @@ class BackgroundLoss:
         """Whether it has accounted for every refusal for a good while."""
         return self._excused > LONG_RUN
 
-    def start(self, call: Call) -> None:
+    def start(self, call: Sample) -> None:
         """Mark a call whose failure would be no news, or else let it earn its share of tokens."""
         others_succeed = self._untried_successes >= IN_A_ROW
         if call.failures:
@@ -66,7 +66,7 @@ class BackgroundLoss:
             if self._tokens < _BUCKET + share * call.in_flight:
                 self._tokens += share
 
-    def succeeded(self, call: Call) -> None:
+    def succeeded(self, call: Sample) -> None:
         self._last_success = max(self._last_success, call.serial)
         if call.serial > self._last_untried_failure:
             self.untried_failures = 0
@@ -77,7 +77,7 @@ class BackgroundLoss:
         elif call.began >= self._retries_fail_since:
             self._untried_successes += 1
 
-    def failed(self, call: Call) -> None:
+    def failed(self, call: Sample) -> None:
         if call.failures:
             self._retries_fail_since = min(self._retries_fail_since, call.began)
             self._lead = max(self._lead - 1, 0)

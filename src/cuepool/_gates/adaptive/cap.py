@@ -5,7 +5,7 @@ Calls on their way to the service or back count here and not there, which blurs 
 
 from __future__ import annotations
 
-from .call import Call
+from .sample import Sample
 
 _BLUR = 0.08
 _WITNESSES = 8
@@ -21,7 +21,7 @@ class Cap:
         self._low = self._high = self._witnesses = 0
         self._slowest = self._fastest = 0.0
 
-    def explains(self, refused: Call, accepted: list[Call]) -> bool:
+    def explains(self, refused: Sample, accepted: list[Sample]) -> bool:
         """Set or move the cap if it accounts for a refusal. `accepted` came just before."""
         in_flight = refused.in_flight
         low, high = min(self._low, in_flight), max(self._high, in_flight)
@@ -52,7 +52,7 @@ class Cap:
         self.at = (self.at + self._high) // 2 + 1 if self.at < self._high else 0
         return not self.at
 
-    def _start_over(self, refused: Call) -> bool:
+    def _start_over(self, refused: Sample) -> bool:
         self.at = self._witnesses = 0
         self._low = self._high = refused.in_flight
         self._slowest = self._fastest = refused.rate

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import hypot, sqrt
 from typing import NamedTuple
 
-from .call import Call
+from .sample import Sample
 
 FIRST_SIZE = 4
 _FEWEST_CALLS, _MOST_CALLS = 8, 80
@@ -75,7 +75,7 @@ class Cohort:
     def __init__(self, size: int, least_in_flight: float) -> None:
         self.size = size
         self.least_in_flight = least_in_flight
-        self.pending: set[Call] = set()
+        self.pending: set[Sample] = set()
         self._in_flight = 0.0
         self._latencies: list[float] = []
         self._passed_by = 0  # other calls that have ended since it was full
@@ -84,11 +84,11 @@ class Cohort:
     def _is_full(self) -> bool:
         return len(self.pending) + len(self._latencies) >= self.size
 
-    def offer(self, call: Call) -> None:
+    def offer(self, call: Sample) -> None:
         if call.in_flight >= self.least_in_flight and not self._is_full:
             self.pending.add(call)
 
-    def measure(self, call: Call, latency: float) -> None:
+    def measure(self, call: Sample, latency: float) -> None:
         if call in self.pending:
             self.pending.remove(call)
             self._latencies.append(max(latency, _NOISE_FLOOR))

@@ -22,11 +22,11 @@ from math import inf
 
 from ..gate import EPSILON
 from .background import BackgroundLoss
-from .call import Call
 from .cap import Cap
 from .episodes import LONG_RUN, MARGIN, SAMPLE, Episode, goodput
 from .latency import SLOW_START_GAIN, LatencyLimit
 from .pacing import Pacing
+from .sample import Sample
 from .ticks import ClockTick
 from .timeouts import TimeoutLimit
 
@@ -59,7 +59,7 @@ class Controller:
         self.latency = _FIRST_GUESS  # the mean
         self.last_success = -inf
         self._last_untried_refusal = -inf  # when that call began
-        self._recent: deque[Call] = deque(maxlen=2 * most + _MEMORY)
+        self._recent: deque[Sample] = deque(maxlen=2 * most + _MEMORY)
         self._episodes: deque[Episode] = deque(maxlen=2 * SAMPLE)
         self._flaps = False  # outages come by the clock, and not when a quota is spent
 
@@ -105,10 +105,10 @@ class Controller:
             return max(pacing.due, self._recent[-1].began + self.latency / self._cap.at / 2)
         return pacing.due
 
-    def start(self, now: float, failures: int) -> Call:
+    def start(self, now: float, failures: int) -> Sample:
         """`failures` counts those of the task so far, or of its key."""
         self._in_flight += 1
-        call = Call(self._serial(), self._in_flight, now, failures)
+        call = Sample(self._serial(), self._in_flight, now, failures)
         self._background.start(call)
         self._timeouts.start(call)
         if call not in self._timeouts.likely_to_hang:
@@ -116,7 +116,7 @@ class Controller:
         self._pace(call)
         return call
 
-    def succeeded(self, call: Call, now: float) -> None:
+    def succeeded(self, call: Sample, now: float) -> None:
         self.last_success = now
         self._background.succeeded(call)
         latency = max(now - call.began, _SHORTEST_CALL)
@@ -127,11 +127,11 @@ class Controller:
         self._queueing.succeeded(call, max(latency, self._tick.blur), now)
         self.drop(call)
 
-    def timed_out(self, call: Call, now: float) -> None:
+    def timed_out(self, call: Sample, now: float) -> None:
         self._timeouts.timed_out(call, now)
         self._failed(call)
 
-    def refused(self, call: Call, hold: float, now: float) -> None:
+    def refused(self, call: Sample, hold: float, now: float) -> None:
         """`hold` is how long the service has stopped every call for."""
         if not call.is_bad_item:
             self._note_refusal(call, hold, now)
@@ -142,20 +142,20 @@ class Controller:
             self._refusals += self.is_down
         self._failed(call)
 
-    def refused_bad_run(self, call: Call) -> None:
+    def refused_bad_run(self, call: Sample) -> None:
         """The refusals were of items in a row, and the cuts that they brought were for nothing."""
         self.is_down, self._window = False, inf
         self._slow_start(inf)
         self._start_history(self._recent[-1])
         self._failed(call)
 
-    def drop(self, call: Call) -> None:
+    def drop(self, call: Sample) -> None:
         """The call has ended, and says nothing more of the load."""
         self._in_flight -= 1
         self._queueing.drop(call)
         self._timeouts.drop(call)
 
-    def rest_after(self, refusals: int) -> float:
+    def retry_delay(self, refusals: int) -> float:
         """How long a task or a key should let others go first.
 
         It doubles from one latency, up to a second or a few starts.
@@ -164,11 +164,11 @@ class Controller:
         longest = max(1, self.latency, 4 * gap)
         return min(max(self.latency, gap) * 2.0 ** min(refusals - 1, _MEMORY), longest)
 
-    def _failed(self, call: Call) -> None:
+    def _failed(self, call: Sample) -> None:
         self._background.failed(call)
         self.drop(call)
 
-    def _pace(self, call: Call) -> None:
+    def _pace(self, call: Sample) -> None:
         if not self._recent or self._was_idle(call):
             # With too little to do, goodput says nothing of the service.
             self._start_history(call)
@@ -178,12 +178,12 @@ class Controller:
         call.rate, call.paced, call.held = pacing.rate, pacing.sets_the_pace, self._held
         pacing.start(call.began, self.latency)
 
-    def _start_history(self, call: Call) -> None:
+    def _start_history(self, call: Sample) -> None:
         self._episodes.clear()
         accepted = call.serial - 1 - self._refusals
         self._episodes.append(Episode(call.began, accepted, self._refusals))
 
-    def _note_success(self, call: Call, latency: float) -> None:
+    def _note_success(self, call: Sample, latency: float) -> None:
         self._successes += 1
         self.latency += (latency - self.latency) / min(self._successes, _MEMORY)
         self._window += SLOW_START_GAIN
@@ -198,7 +198,7 @@ class Controller:
         elif 0 < cap <= call.in_flight and call.serial > self._answered and self._cap.gives_way():
             self._slow_start(cap / self.latency)
 
-    def _note_refusal(self, call: Call, hold: float, now: float) -> None:
+    def _note_refusal(self, call: Sample, hold: float, now: float) -> None:
         call.refused = True
         if not call.failures:
             self._last_untried_refusal = call.began
@@ -232,17 +232,17 @@ class Controller:
         if (hold or self._background.is_proven) and not self._cap.at:
             self._slow_start(inf)
 
-    def _was_idle(self, call: Call) -> bool:
-        """Whether the call came later than any rest or limit of ours can account for."""
+    def _was_idle(self, call: Sample) -> bool:
+        """Whether the call came later than any retry delay or limit of ours can account for."""
         idle = call.began - max(self._recent[-1].began, self._pacing.due, self._held_until)
-        return not self.is_down and idle > 2 * self.rest_after(_MEMORY)
+        return not self.is_down and idle > 2 * self.retry_delay(_MEMORY)
 
     def _slow_start(self, rate: float) -> None:
         last = self._recent[-1]
         self._pacing.slow_start(rate, last.began)
         self._answered, self._is_cut = last.serial, False
 
-    def _note_episode(self, call: Call, refused: int) -> None:
+    def _note_episode(self, call: Sample, refused: int) -> None:
         """`refused` counts the refusals of all calls up to this one."""
         last, accepted = self._episodes[-1], call.serial - refused
         run = accepted - last.accepted
@@ -268,11 +268,11 @@ class Controller:
             # A quota allows the same number of calls at any rate.
             self._flaps = slow_run < MARGIN * fast_run
 
-    def _calls_before(self, call: Call) -> Iterator[Call]:
+    def _calls_before(self, call: Sample) -> Iterator[Sample]:
         earlier = (it for it in reversed(self._recent) if it.serial < call.serial)
         return islice((it for it in earlier if not it.is_bad_item), _MEMORY)
 
-    def _respond(self, call: Call, hold: float, now: float) -> None:
+    def _respond(self, call: Sample, hold: float, now: float) -> None:
         pacing, episode, cap = self._pacing, self._episodes[-1], self._cap.at
         accepted = list(takewhile(lambda it: not it.refused, self._calls_before(call)))
         if not self._successes:

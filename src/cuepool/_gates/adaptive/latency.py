@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from math import ceil
 
-from .call import Call
 from .cohort import FIRST_SIZE, Cohort, Reading, cohort_size
+from .sample import Sample
 
 # Latency over the unloaded one.
 _CLEAR = 1.1
@@ -40,11 +40,11 @@ class LatencyLimit:
         self._slow_start_at_alarm = 0.0
         self._cohort = Cohort(FIRST_SIZE, least_in_flight=0)
 
-    def start(self, call: Call) -> None:
+    def start(self, call: Sample) -> None:
         self._peak = max(self._peak, call.in_flight)
         self._cohort.offer(call)
 
-    def succeeded(self, call: Call, latency: float, now: float) -> None:
+    def succeeded(self, call: Sample, latency: float, now: float) -> None:
         self._measure(call, latency, now)
         if not self._slow_start:
             return
@@ -54,10 +54,10 @@ class LatencyLimit:
         elif not self._unloaded.allows(latency / 2):
             self.size = max(self.size - 1, ceil(self._cohort.least_in_flight), self._least)
 
-    def drop(self, call: Call) -> None:
+    def drop(self, call: Sample) -> None:
         self._cohort.pending.discard(call)
 
-    def _measure(self, call: Call, latency: float, now: float) -> None:
+    def _measure(self, call: Sample, latency: float, now: float) -> None:
         cohort = self._cohort
         cohort.measure(call, latency)
         if not cohort.is_done(patience=8 * self._most):

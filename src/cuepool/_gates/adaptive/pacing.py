@@ -106,7 +106,7 @@ class Pacing:
 
     def charge(self, starts_held: float, failures: int) -> None:
         """Slow the way back, in proportion to what a refusal has cost."""
-        # Or a task that rests for just as long would be the one to test the rate every time.
+        # Or a task that waits for just as long would be the one to test the rate every time.
         self._cost += _STARTS_PER_REFUSAL + 2 * failures
         self._delay += _SECONDS_PER_HOLD * starts_held
         if starts_held:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from math import ceil, inf
 
-from .call import Call
+from .sample import Sample
 
 # Timeouts for each other call.
 _TOLERATED = 0.1
@@ -22,16 +22,16 @@ class TimeoutLimit:
     def __init__(self, least: int, most: int) -> None:
         self._least, self._most = least, most
         self.limit = most
-        self.likely_to_hang: set[Call] = set()  # the suspects in flight, once any call has hung
+        self.likely_to_hang: set[Sample] = set()  # the suspects in flight, once any call has hung
         self._tolerated = _TOLERATED
         self._timeout = 0.0
         self._since = -inf  # the count is of calls that began after this
         self._timeouts = self._calls = 0
         self._peak = 0  # in flight, which another limit may have kept under this one
-        self._ranks: dict[Call, int] = {}  # in the count, of those in flight
+        self._ranks: dict[Sample, int] = {}  # in the count, of those in flight
         self._before_cut: tuple[float, int] | None = None  # the odds, and the limit
 
-    def start(self, call: Call) -> None:
+    def start(self, call: Sample) -> None:
         if call.is_suspect:
             if self._timeout:
                 self.likely_to_hang.add(call)
@@ -47,11 +47,11 @@ class TimeoutLimit:
             self._before_cut = None
             self._move_to(self.limit * _GROWTH, call.began)
 
-    def drop(self, call: Call) -> None:
+    def drop(self, call: Sample) -> None:
         self._ranks.pop(call, None)
         self.likely_to_hang.discard(call)
 
-    def timed_out(self, call: Call, now: float) -> None:
+    def timed_out(self, call: Sample, now: float) -> None:
         self._timeout = now - call.began
         rank = self._ranks.pop(call, 0)
         self._timeouts += rank > 0

@@ -57,12 +57,12 @@ class OutageGate(Gate):
     def _wear_with_any_key(self, circuit: Circuit, job: Job) -> Wear:
         """A job with an `AnyOf` is no suspect for the key that it happens to be asked about."""
         wear = self._wear(circuit, job)
-        if job.labels.any_of is None:
+        if job.options.any_of is None:
             return wear
         return wear._replace(is_suspect=job.history is not None and job.history.is_suspect)
 
     def _startable(self, circuit: Circuit, asked: Job, skip: int = 0) -> Iterable[Job]:
-        jobs, key = self._host.startable(circuit.key, skip), asked.labels.any_of or asked.key
+        jobs, key = self._host.startable(circuit.key, skip), asked.options.any_of or asked.key
         # The job that is being asked about has left the line, and with it the rest of its key.
         return (
             jobs
@@ -72,8 +72,8 @@ class OutageGate(Gate):
 
     # Before an attempt
 
-    def check(self, job: Job, now: float) -> None:
-        if job.group.slots and not (self._is_calm and job.key not in self._keys.by_key):
+    def check_submission(self, job: Job, now: float) -> None:
+        if not job.group.is_nested and not (self._is_calm and job.key not in self._keys.by_key):
             for circuit in self._circuits_of(job):
                 if circuit.probing is not None:
                     self._note_newcomer(circuit, circuit.probing, job, now)
@@ -97,7 +97,7 @@ class OutageGate(Gate):
     def ask(self, job: Job, now: float) -> Wait | None:
         if (self._is_calm and job.key is None) or _rides_with_lender(job):
             return None
-        if job.labels.any_of is not None and (wait := self._prefer_other_key(job, now)):
+        if job.options.any_of is not None and (wait := self._prefer_other_key(job, now)):
             return wait
         for circuit in self._circuits_of(job):
             if circuit.is_in_doubt and circuit.state == "closed" and job.attempt > 1:
@@ -132,9 +132,9 @@ class OutageGate(Gate):
 
     def _circuits_of_choice(self, job: Job) -> Iterable[Circuit | None]:
         """For each key that a job with an `AnyOf` could run under. A calm key may have none."""
-        assert job.labels.any_of is not None
+        assert job.options.any_of is not None
         unfit = () if job.history is None else job.history.unfit_keys
-        return (self._keys.by_key.get(key) for key in job.labels.any_of.keys if key not in unfit)
+        return (self._keys.by_key.get(key) for key in job.options.any_of.keys if key not in unfit)
 
     def _has_working_key(self, job: Job) -> bool:
         return any(it is None or not it.is_in_trouble for it in self._circuits_of_choice(job))
@@ -173,7 +173,9 @@ class OutageGate(Gate):
         is_suspect = job.history is not None and job.history.is_suspect
         if is_suspect and self._lenders_hold_every_slot(circuit, probing, job):
             return None  # the sooner that it fails, the sooner there is a slot
-        due = max(probing.due if job.group.slots else probing.schedule.due, circuit.not_before)
+        due = max(
+            probing.due if not job.group.is_nested else probing.schedule.due, circuit.not_before
+        )
         if due <= now + EPSILON:
             pools = self._pool.probing
             if circuit is not self._pool and pools is not None and not pools.is_untestable:
@@ -211,7 +213,7 @@ class OutageGate(Gate):
         """Whether only an untried task could tell, and wrapped calls keep it from starting."""
         return (
             circuit is self._pool
-            and not (asked.group.slots or circuit.is_unavailable or probing.is_untestable)
+            and not (not asked.group.is_nested or circuit.is_unavailable or probing.is_untestable)
             and self._host.has_untried_work(None, asked)
             and not any(self._host.startable(None))
         )
@@ -235,7 +237,11 @@ class OutageGate(Gate):
         lane = job.lane
         most = self._host.concurrency if circuit is self._pool or lane is None else lane.limit
         until = circuit.ramp_opens_at(most, now)
-        return self._wait(circuit, until) if until > now + EPSILON and job.group.slots else None
+        return (
+            self._wait(circuit, until)
+            if until > now + EPSILON and not job.group.is_nested
+            else None
+        )
 
     def _wait_for(self, other: Job, circuit: Circuit, now: float) -> Wait:
         if other is not self._chosen:
@@ -248,7 +254,7 @@ class OutageGate(Gate):
 
     def admitted(self, job: Job, now: float) -> None:
         pool = self._pool
-        if not job.group.slots and job.group.retry is None and job.lane is None:
+        if job.group.is_nested and job.group.retry is None and job.lane is None:
             return  # its lender's attempt tells the same
         if not self._is_calm:
             self._note_start(pool, job, now)
@@ -259,7 +265,7 @@ class OutageGate(Gate):
                 own = self._keys.add(job.key)
             elif not own.is_calm:
                 self._note_start(own, job, now)
-                if job.labels.any_of and own.is_in_trouble and self._has_working_key(job):
+                if job.options.any_of and own.is_in_trouble and self._has_working_key(job):
                     job.need_history().free_attempts.add(job.attempt)
             own.in_flight[job] = own.starts = own.starts + 1
 
@@ -273,7 +279,7 @@ class OutageGate(Gate):
                 job.need_history().is_in_bad_run = True
         elif not (_rides_with_lender(job) or (probing.is_untestable and circuit.state == "open")):
             probing.sent(job, Probe(self._wear(circuit, job), circuit.reach), now)
-            if circuit.state == "open" and (circuit is self._pool or job.labels.any_of):
+            if circuit.state == "open" and (circuit is self._pool or job.options.any_of):
                 circuit.reach = 2 * (circuit.reach or self.breakers.failures) + 1
                 self._host.read_ahead_soon(self.breakers.reach(circuit) + 1)
 
@@ -287,11 +293,15 @@ class OutageGate(Gate):
         else:
             self._learn(job, Evidence.ANSWER, None, now)
 
+    def yielded(self, job: Job, now: float) -> None:
+        if self.breakers.not_closed:
+            self.succeeded(job, now)  # a probe need not be read to its end
+
     def withdrawn(self, job: Job, now: float) -> None:
         self._learn(job, Evidence.NONE, None, now)
 
     def failed(self, job: Job, failure: AttemptFailure, now: float) -> None:
-        if job.labels.any_of is not None:
+        if job.options.any_of is not None:
             failure.is_denial = self._weigher.weigh(job, failure, now) is Evidence.DENIAL
 
     def judged(self, job: Job, failure: AttemptFailure, now: float) -> None:
@@ -302,7 +312,7 @@ class OutageGate(Gate):
             evidence = Evidence.NONE  # the wrapped call that it comes from has told of it
         failure.is_weighed |= job in pool.in_flight
         self._learn(job, evidence, failure, now)
-        if not job.group.slots and job.lane is None and pool.state == "open":
+        if job.group.is_nested and job.lane is None and pool.state == "open":
             # Its lender can wait without a slot, which untried work needs in order to find out.
             is_suspect = job.need_history().is_suspect
             failure.is_excused = not is_suspect and self._host.has_untried_work(None, job)
@@ -423,7 +433,7 @@ class OutageGate(Gate):
             state = "given_up"
         return Status(reason, breaker=state, open_breakers=breakers.not_closed)
 
-    def held_keys(self, now: float) -> Iterable[Hashable]:
+    def keys_to_show(self, now: float) -> Iterable[Hashable]:
         circuits = list(self._keys.by_key.values()) if self.breakers.is_announced else []
         return [circuit.key for circuit in circuits if circuit.probing is not None]
 
@@ -434,13 +444,13 @@ class OutageGate(Gate):
             if self._pool.state == "open":
                 self._host.wake_at(self.breakers.gives_up_at(self._pool))
 
-    def reset(self, key: Hashable, now: float) -> None:
+    def clear_holds(self, key: Hashable, now: float) -> None:
         circuits = {None: self._pool, **self._keys.by_key}
         for each in circuits if key is None else circuits.keys() & {key}:
             if circuits[each].probing is not None:
                 self.breakers.close(circuits[each], now)
 
-    def idle(self) -> None:
+    def became_idle(self) -> None:
         self._chosen = None
         self._keys.forget_idle()
 
@@ -455,4 +465,4 @@ class OutageGate(Gate):
 
 def _rides_with_lender(job: Job) -> bool:
     """The first attempt of a nested wrapped call is part of an attempt that has been let by."""
-    return not job.group.slots and job.attempt == 1
+    return job.group.is_nested and job.attempt == 1

@@ -126,7 +126,7 @@ class Probing:
         return self._leaving if self._leaving.state == DUE else asked
 
     def sent(self, job: Job, probe: Probe, now: float) -> None:
-        is_charged = self._leaving is not None and not job.group.slots
+        is_charged = self._leaving is not None and job.group.is_nested
         if is_charged:  # like a suspect's, its failure shows nothing
             probe = probe._replace(wear=probe.wear._replace(is_suspect=True))
         self.in_flight[job] = probe

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 
 
-class Call:
+class Sample:
     __slots__ = (
         "began",
         "failures",
