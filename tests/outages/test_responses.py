@@ -376,3 +376,11 @@ def test_a_blocking_pool_repeats_only_what_never_arrived(site):
 def test_idempotent_must_be_true_or_false(make_pool):
     with pytest.raises(PoolValidationError, match="idempotent"):
         make_pool(8, idempotent="no")
+
+
+@real_time
+async def test_a_row_gives_the_status_of_a_returned_response(site):
+    urls = [site.page(status) for status in (200, 404, 500)]
+    async with httpx.AsyncClient(trust_env=False) as client:
+        records = await Pool.for_http(3, retry=QUICK).map_settled(client.get, urls)
+    assert [record.as_dict()["http_status"] for record in records] == [200, 404, 500]

@@ -10,6 +10,7 @@ import pytest
 from cuepool import (
     Adaptive,
     AnyOf,
+    Breaker,
     BreakerOpenError,
     Fair,
     Journal,
@@ -419,3 +420,16 @@ async def test_no_key_is_in_a_log_a_message_or_a_repr(caplog):
     texts = [caplog.text, repr(secrets), *(f"{it} {getattr(it, '__notes__', '')}" for it in errors)]
     assert "given up" in caplog.text and not any("sk-" in text for text in texts)
     assert pickle.loads(pickle.dumps(secrets)) == secrets
+
+
+async def test_a_health_check_counts_the_keys_that_went_down_one_after_the_other():
+    keys = Keys(a=ConnectionRefusedError())
+    breaker = Breaker(give_up=0)
+    async with Pool.for_http(8, per_key_concurrency=4, breaker=breaker) as pool:
+        await pool.map(keys.call, range(200), key=AnyOf("a", "b"))
+        assert pool.stats(keys=False).open_breakers == 1
+        keys.errors["b"] = ConnectionRefusedError()
+        for item in range(30):
+            with pytest.raises((BreakerOpenError, ConnectionRefusedError)):
+                await pool.run(lambda ctx, item=item: keys.call(item, ctx), key=AnyOf("a", "b"))
+        assert pool.stats(keys=False).open_breakers >= 2

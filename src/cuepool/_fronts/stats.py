@@ -63,4 +63,5 @@ def stats_of(driver: Driver, with_keys: bool) -> PoolStats:
         breaker=status.breaker,
         shared_wait=status.shared_wait,
         waiting_for=waits_for(scheduler, None, now),
+        open_breakers=status.open_breakers,
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
-from typing import Protocol, TypeAlias
+from typing import Final, Protocol, TypeAlias
 
 from .._gates.gate import Wait
 from .._jobs.job import Job, Lane
@@ -16,6 +16,7 @@ from .._values.errors import PoolValidationError
 
 # A key's rank, then a serial number so that keys take turns, and its lane.
 _Entry: TypeAlias = tuple[int, int, Lane]
+_ALL_KEYS_FULL: Final = Wait("key", "key")
 
 
 class _Scheduler(Protocol):
@@ -65,7 +66,7 @@ class Choice(Lane):
     def choose_key(self, job: Job, scheduler: _Scheduler, now: float) -> Wait | None:
         """Ask the gates about one candidate after another. If one is admitted, it is `job.key`."""
         taken: list[Lane] = []  # out of the candidates, and to be put back
-        wait = Wait("key", "key")
+        wait = _ALL_KEYS_FULL
         try:
             for lane in self._candidates(job, scheduler, taken):
                 job.key, job.lane = lane.key, lane

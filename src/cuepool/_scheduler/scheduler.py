@@ -539,8 +539,10 @@ class Scheduler:
 
         For the pool they begin `skip` places along the line, and go round.
         """
-        jobs = self._round_the_line(skip) if key is None else self._of_key(key, skip)
         has_slot = self.running < self.limit
+        if not (has_slot or self.lanes):
+            return  # only a borrower needs no slot, and it waits in a lane
+        jobs = self._round_the_line(skip) if key is None else self._of_key(key, skip)
         for job in jobs:
             group = job.group
             if (has_slot or group.is_nested) and (not group.is_limited or group.may_start(job)):

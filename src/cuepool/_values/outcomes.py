@@ -18,7 +18,8 @@ class _Record:
         Returns:
             `index`, `item`, `status`, `value`, `error`, `http_status`, `attempts` and `replayed`.
             `error` is the name of the error's class, as in a journal, and `http_status` the status
-            that the error stands for. What a record lacks is `None`, or for `replayed`, `False`.
+            of the error or of a returned response. What a record lacks is `None`, or for
+            `replayed`, `False`.
 
         Example:
             ```python
@@ -28,16 +29,18 @@ class _Record:
             print([record.as_dict()["error"] for record in records])
             ```
         """
-        error = http_status = None
-        if self.status == "rejected":
-            from .http_status import http_status_of
+        from .http.responses import returned_status
+        from .http_status import http_status_of
 
+        value = getattr(self, "value", None)
+        error, http_status = None, returned_status(value)
+        if self.status == "rejected":
             error, http_status = type(self.reason).__name__, http_status_of(self.reason)
         return {
             "index": self.index,
             "item": self.item,
             "status": self.status,
-            "value": getattr(self, "value", None),
+            "value": value,
             "error": error,
             "http_status": http_status,
             "attempts": self.attempts,

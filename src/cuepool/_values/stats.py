@@ -81,6 +81,7 @@ class PoolStats:
         shared_wait: What work waits for under `shared=`, or `None`: other processes' `"slots"`,
             `"key"`, `"rate"` or `"hold"`, the `"store"`'s answer, or the end of its `"outage"`.
         waiting_for: What holds the next task back, or `None` if nothing does.
+        open_breakers: How many breakers are open or have given up, those of keys included.
 
     Example:
         ```python
@@ -110,3 +111,4 @@ class PoolStats:
     breaker: BreakerState = "closed"
     shared_wait: SharedWait | None = None
     waiting_for: WaitReason | None = None
+    open_breakers: int = 0

@@ -162,7 +162,7 @@ class Breakers:
     def _name(self, circuit: Circuit) -> str:
         # A key may be a secret.
         return (
-            f"{self._host.title}'s breaker"
+            f"in {self._host.title}, the breaker"
             if circuit is self.pool
             else f"in {self._host.title}, a key's breaker"
         )

@@ -10,7 +10,7 @@ from typing import Any
 from . import diagnose
 from .clients import FailedResponse, status_of
 
-__all__ = ["FailedResponse", "discard", "error_of"]
+__all__ = ["FailedResponse", "discard", "error_of", "returned_status"]
 
 # Each is a package and a class, so that no client has to be imported.
 _RESPONSE_CLASSES = {
@@ -23,13 +23,18 @@ _RESPONSE_CLASSES = {
 }
 
 
-def error_of(value: object) -> FailedResponse | None:
-    """An error for a response that is transient, an overload or denied. This never raises."""
+def returned_status(value: object) -> int | None:
+    """The status of a client's response, or None for any other value. This never raises."""
     kind: type = type(value)
     try:
-        if not _is_response_class(kind) or (status_of(value) or 0) < 400:
-            return None
+        return status_of(value) if _is_response_class(kind) else None
     except Exception:  # such as a class that cannot be hashed
+        return None
+
+
+def error_of(value: object) -> FailedResponse | None:
+    """An error for a response that is transient, an overload or denied. This never raises."""
+    if (returned_status(value) or 0) < 400:
         return None
     error = FailedResponse(value)
     diagnosis = diagnose(error)
