@@ -29,7 +29,7 @@ class _Record:
             print([record.as_dict()["error"] for record in records])
             ```
         """
-        from .http.responses import returned_status
+        from .http.clients import returned_status
         from .http_status import http_status_of
 
         value = getattr(self, "value", None)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from . import codes
@@ -331,3 +332,31 @@ def _follow(value: Any, step: _Path) -> Iterable[object]:
         return [value[step] if isinstance(value, dict) else getattr(value, step)]
     except Exception:
         return []
+
+
+# Each is a package and a class, so that no client has to be imported.
+_RESPONSE_CLASSES = {
+    ("aiohttp", "ClientResponse"),
+    ("httpx", "Response"),
+    ("httpx2", "Response"),
+    ("requests", "Response"),
+    ("urllib3", "HTTPResponse"),
+    ("urllib3", "BaseHTTPResponse"),
+}
+
+
+def returned_status(value: object) -> int | None:
+    """The status of a client's response, or None for any other value. This never raises."""
+    kind: type = type(value)
+    try:
+        return status_of(value) if _is_response_class(kind) else None
+    except Exception:  # such as a class that cannot be hashed
+        return None
+
+
+@lru_cache(maxsize=256)
+def _is_response_class(kind: type) -> bool:
+    return any(
+        (base.__module__.partition(".")[0], base.__name__) in _RESPONSE_CLASSES
+        for base in kind.__mro__
+    )

@@ -4,32 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Awaitable
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 from . import diagnose
-from .clients import FailedResponse, status_of
+from .clients import FailedResponse, returned_status
 
-__all__ = ["FailedResponse", "discard", "error_of", "returned_status"]
-
-# Each is a package and a class, so that no client has to be imported.
-_RESPONSE_CLASSES = {
-    ("aiohttp", "ClientResponse"),
-    ("httpx", "Response"),
-    ("httpx2", "Response"),
-    ("requests", "Response"),
-    ("urllib3", "HTTPResponse"),
-    ("urllib3", "BaseHTTPResponse"),
-}
-
-
-def returned_status(value: object) -> int | None:
-    """The status of a client's response, or None for any other value. This never raises."""
-    kind: type = type(value)
-    try:
-        return status_of(value) if _is_response_class(kind) else None
-    except Exception:  # such as a class that cannot be hashed
-        return None
+__all__ = ["FailedResponse", "discard", "error_of"]
 
 
 def error_of(value: object) -> FailedResponse | None:
@@ -59,11 +39,3 @@ def discard(response: Any) -> Awaitable[None] | None:
 async def _aclose(response: Any) -> None:
     with suppress(Exception):
         await response.aclose()
-
-
-@lru_cache(maxsize=256)
-def _is_response_class(kind: type) -> bool:
-    return any(
-        (base.__module__.partition(".")[0], base.__name__) in _RESPONSE_CLASSES
-        for base in kind.__mro__
-    )
