@@ -1,4 +1,5 @@
 import importlib
+import logging
 import os
 import platform
 import sys
@@ -13,6 +14,7 @@ if __name__ == "__main__":
     if unknown := set(chosen) - set(SUITES):
         sys.exit(f"unknown suites {sorted(unknown)}: choose from {', '.join(SUITES)}")
     print(f"CPython {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
+    logging.getLogger("cuepool").setLevel(logging.ERROR)  # warnings would break up the tables
     for name in chosen:
         importlib.import_module(f".{name}", __package__).main()
     print(f"\nMissed: {'; '.join(harness.missed)}" if harness.missed else "\nEvery target was met.")

@@ -1,7 +1,6 @@
 """What a journal costs: beside caches on disk, as it grows, in memory and in stalls."""
 
 import asyncio
-import logging
 import tempfile
 import time
 import tracemalloc
@@ -166,7 +165,6 @@ def memory_and_stalls():
 
 
 def main():
-    logging.getLogger("cuepool").setLevel(logging.ERROR)  # each replay would say so in the tables
     peers()
     growth()
     memory_and_stalls()

@@ -68,6 +68,8 @@ class AnyOf:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
+        if other is self:
+            return True  # without a look at each key, for each item
         if not isinstance(other, AnyOf):
             return NotImplemented
         is_alike = self.prefer_first == other.prefer_first and self._whole == other._whole
