@@ -384,3 +384,9 @@ async def test_a_row_gives_the_status_of_a_returned_response(site):
     async with httpx.AsyncClient(trust_env=False) as client:
         records = await Pool.for_http(3, retry=QUICK).map_settled(client.get, urls)
     assert [record.as_dict()["http_status"] for record in records] == [200, 404, 500]
+
+
+async def test_the_log_of_an_outage_gives_the_http_status(caplog):
+    service = Service(Outage(Form(502), 0, 30))
+    await Pool.for_http(20).map(service.call, range(100))
+    assert "the breaker is open: calls keep failing with HTTP 502" in caplog.text

@@ -14,6 +14,7 @@ from typing import Final
 
 from ..._jobs.events import AttemptFailure
 from ..._jobs.job import Job
+from ..._values.http_status import http_status_of
 from ..._values.retry import total_delay
 from ..._values.stats import BreakerState
 from .blame import Observations
@@ -89,7 +90,8 @@ class Circuit(Observations):
         self.failing_since = min(self.failing_since, now)
 
     def note_evidence(self, job: Job, failure: AttemptFailure) -> None:
-        self.last_error, self.error_name = failure.error, type(failure.error).__name__
+        self.last_error, status = failure.error, http_status_of(failure.error)
+        self.error_name = f"HTTP {status}" if status else type(failure.error).__name__
         self.is_unavailable = failure.overload is not None or failure.diagnosis.unavailable
         self.first_failures += job.attempt == 1
 
