@@ -433,3 +433,15 @@ async def test_a_health_check_counts_the_keys_that_went_down_one_after_the_other
             with pytest.raises((BreakerOpenError, ConnectionRefusedError)):
                 await pool.run(lambda ctx, item=item: keys.call(item, ctx), key=AnyOf("a", "b"))
         assert pool.stats(keys=False).open_breakers >= 2
+
+
+@pytest.mark.parametrize("paused", [(), ("d",)])
+async def test_a_task_with_no_key_to_run_under_does_not_keep_others_from_probing(paused):
+    service = Service(Outage(REFUSED, 0, 60))
+    async with Pool.for_http(8, breaker=Breaker(3, scope="pool")) as pool:
+        for key in paused:
+            pool.pause(key=key)
+        handles = [pool.add(service.call, item, key=key) for item, key in enumerate("abc")]
+        handles.append(pool.add(service.call, 3, key=AnyOf(*"abc", *paused)))
+        assert await asyncio.gather(*handles) == [0, 1, 2, 3]
+        assert now() < 70

@@ -93,6 +93,8 @@ async def produce(task, items):
 async def _follow(task, step):
     witness = task.witness
     duration, ending, manner = task.script[step % len(task.script)]
+    if step >= 100:
+        ending = "return"  # a breaker with `give_up=None` waits for as long as an outage lasts
     try:
         if duration is not None:
             await asyncio.sleep(duration)

@@ -550,8 +550,10 @@ class Scheduler:
 
     def _of_key(self, key: Hashable, skip: int) -> Iterator[Job]:
         if (lane := self.lanes.get(key)) is not None:
-            for each in (lane, *(lane.choices or ())):
-                yield from each.startable(skip)
+            yield from lane.startable(skip)
+            if lane.running + lane.retrying < lane.limit:
+                for choice in lane.choices or ():
+                    yield from choice.startable(skip)
 
     def _round_the_line(self, skip: int) -> Iterator[Job]:
         lines = self.line, *self.parked.values()
