@@ -263,3 +263,16 @@ def test_killing_a_dask_worker_loses_no_item(client, journal):
         killing = side.submit(lambda: os.kill(int(eventually(journal.read)[0]), signal.SIGKILL))
         assert pool.map(work, range(20), retry=1) == list(range(20))
         killing.result()
+
+
+@pytest.mark.parametrize("through", [through_pool, through_blocking_pool])
+def test_a_batch_is_one_call_and_its_retry_gets_the_same_items(through, executor):
+    def label(items, ctx):
+        if ctx.attempt == 1:
+            raise ConnectionError
+        return [(item, len(items), ctx.key) for item in items]
+
+    options = {"batch": 3, "key": lambda item: item % 2, "retry": 1}
+    assert through(label, range(8), 2, executor, **options) == [
+        (item, 3 if item < 6 else 1, item % 2) for item in range(8)
+    ]
