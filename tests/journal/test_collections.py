@@ -354,5 +354,10 @@ async def test_memory_is_an_index_and_no_values(path):
         tracemalloc.stop()
         return used
 
-    _, small, _, large = [await peak(size) for size in (500, 500, 2500, 2500)]
+    async def peak_of_replay(size):
+        await peak(size)
+        # Other threads, and tables of the interpreter that happen to grow, only ever add to it.
+        return min([await peak(size) for _ in range(3)])
+
+    small, large = await peak_of_replay(500), await peak_of_replay(2500)
     assert (large - small) / 2000 <= 200
