@@ -46,7 +46,7 @@ class FirstFailures:
 def _is_the_functions_own(job: Job) -> bool:
     from .._values.http import diagnose
 
-    is_known = job.history is not None and job.history.is_suspect  # from the journal
+    is_known = job.is_suspect  # from the journal
     if job.outcome != FAILED or is_known or not job.attempts_made:
         return False
     diagnosis = diagnose(job.value)

@@ -73,8 +73,7 @@ class RateGate(Gate):
         self.keys.sweep(now)
 
     def bill_of(self, job: Job) -> Bill:
-        payer = job.options.stands_for if job.lane is None and job.attempt == 1 else None
-        return (payer or job).options.bill or Bill(self.known_budgets(job), {})
+        return (job.payer or job).options.bill or Bill(self.known_budgets(job), {})
 
     def correct(self, bill: object, key: object, cost: Cost, now: float) -> None:
         assert isinstance(bill, Bill)

@@ -194,6 +194,18 @@ class Job:
             else max(self.attempt - len(self.history.free_attempts), 1)
         )
 
+    @property
+    def is_suspect(self) -> bool:
+        return self.history is not None and self.history.is_suspect
+
+    @property
+    def payer(self) -> Job | None:
+        """The job that it stands for, if that one's charge is all that this attempt needs.
+
+        A job with a key of its own is charged by itself, and so is a retry.
+        """
+        return self.options.stands_for if self.lane is None and self.attempt == 1 else None
+
     def is_prepaid(self, *, by_key: bool) -> bool:
         """Whether the job that it stands for has spent the pool's rates for it, or its key's."""
         options = self.options
@@ -463,9 +475,14 @@ class Lane:
             job.previous.next = job.next
         job.previous = job.next = None
 
+    @property
+    def has_place(self) -> bool:
+        """Whether its limit has room for a new job. One in backoff keeps its place."""
+        return self.running + self.retrying < self.limit
+
     def next_to_start(self) -> Job | None:
         """The job that the key's limit allows to start. A retry has its place already."""
-        first = self.first if self.running + self.retrying < self.limit else None
+        first = self.first if self.has_place else None
         if not self.due or self.running >= self.limit:
             return first
         if self.due[0].group.is_nested:
@@ -475,8 +492,7 @@ class Lane:
     def startable(self, skip: int) -> Iterable[Job]:
         """All the jobs that could go in its place, as far as the key's limit and order go."""
         due = self.due if self.due and self.running < self.limit else []
-        has_place = self.running + self.retrying < self.limit
-        return [*due, self.first] if has_place and self.first is not None else due
+        return [*due, self.first] if self.has_place and self.first is not None else due
 
     def running_jobs(self) -> list[Job]:
         jobs, job = [], self.latest_running

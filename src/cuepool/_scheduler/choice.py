@@ -50,7 +50,7 @@ class Choice(Lane):
         """Something has changed for this key. Returns whether it is now a candidate."""
         if self.not_before:
             self.not_before.pop(lane, None)
-        if lane.running + lane.retrying >= lane.limit:
+        if not lane.has_place:
             self._entries.pop(lane, None)
             return False
         rank = self.members[lane] if self.any_of.prefer_first else lane.running

@@ -56,7 +56,7 @@ class Prospects:
         if lane is None:
             return True
         ahead = lane.due[0] if lane.due else lane.first if job.state == QUEUED else None
-        has_place = job.state != QUEUED or lane.running + lane.retrying < lane.limit
+        has_place = job.state != QUEUED or lane.has_place
         if has_place and job.group.is_nested:
             ahead = None  # a borrower passes them
         if ahead is not None and (

@@ -197,7 +197,7 @@ class Scheduler:
         if (
             self.running < self.limit
             and not ((self.queued or self.retrying) and (self.parked or self.line))
-            and (lane is None or (not lane.queued and lane.running + lane.retrying < lane.limit))
+            and (lane is None or (not lane.queued and lane.has_place))
             and not job.group.is_limited
             and (not (self.gates or type(lane) is Choice) or self._pass_gates(job, now) is None)
         ):
@@ -551,7 +551,7 @@ class Scheduler:
     def _of_key(self, key: Hashable, skip: int) -> Iterator[Job]:
         if (lane := self.lanes.get(key)) is not None:
             yield from lane.startable(skip)
-            if lane.running + lane.retrying < lane.limit:
+            if lane.has_place:
                 for choice in lane.choices or ():
                     yield from choice.startable(skip)
 

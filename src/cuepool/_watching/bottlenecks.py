@@ -178,7 +178,7 @@ class Bottlenecks:
         if lane is not None:
             if lane.running >= lane.limit:
                 return KEY
-            if lane.running + lane.retrying >= lane.limit and not lane.due:
+            if not (lane.has_place or lane.due):
                 return BACKOFF
         if not self._scheduler.gates or (group.is_limited and not group.may_start(None)):
             return BUFFER

@@ -45,21 +45,20 @@ class OutageGate(Gate):
         return (self._pool,) if own is None else (own, self._pool)
 
     def _wear(self, circuit: Circuit, job: Job) -> Wear:
-        is_suspect = job.history is not None and job.history.is_suspect
         own = self._keys.by_key.get(job.key) if circuit is self._pool else None
         if own is None:
-            return Wear(is_suspect, job.attempt - 1, 0)
+            return Wear(job.is_suspect, job.attempt - 1, 0)
         # Once the input has ended, nothing could show that hosts which never answered are alive.
         is_lost = self.breakers.is_unreached(own) and not job.group.has_unread_input
         of_key = own.failures + len(own.in_flight)
-        return Wear(is_suspect or own.is_suspect or is_lost, job.attempt - 1, of_key)
+        return Wear(job.is_suspect or own.is_suspect or is_lost, job.attempt - 1, of_key)
 
     def _wear_with_any_key(self, circuit: Circuit, job: Job) -> Wear:
         """A job with an `AnyOf` is no suspect for the key that it happens to be asked about."""
         wear = self._wear(circuit, job)
         if job.options.any_of is None:
             return wear
-        return wear._replace(is_suspect=job.history is not None and job.history.is_suspect)
+        return wear._replace(is_suspect=job.is_suspect)
 
     def _startable(self, circuit: Circuit, asked: Job, skip: int = 0) -> Iterable[Job]:
         jobs, key = self._host.startable(circuit.key, skip), asked.options.any_of or asked.key
@@ -147,8 +146,10 @@ class OutageGate(Gate):
             group.queued and can_wait and self.breakers.guards(circuit)
         ):
             return None
-        untried = untried_among(self._startable(circuit, retry), partial(self._wear, circuit))
-        return next((job for job in untried if job.group is group), None)
+        return next((job for job in self._untried(circuit, retry) if job.group is group), None)
+
+    def _untried(self, circuit: Circuit, asked: Job) -> Iterable[Job]:
+        return untried_among(self._startable(circuit, asked), partial(self._wear, circuit))
 
     def _open_if_stuck(self, circuit: Circuit, retry: Job, now: float) -> None:
         """All that can start has failed, and more work waits behind it."""
@@ -158,9 +159,7 @@ class OutageGate(Gate):
         has_more = host.has_untried_work(circuit.key, retry) or (
             circuit is self._pool and retry.group.retrying >= breakers.failures
         )
-        if has_more and not any(
-            untried_among(self._startable(circuit, retry), partial(self._wear, circuit))
-        ):
+        if has_more and not any(self._untried(circuit, retry)):
             breakers.open(circuit, now)
 
     def _wait_for_probe(
@@ -170,8 +169,7 @@ class OutageGate(Gate):
         breakers.give_up_if_due(circuit, now)
         if circuit.state == "given_up":
             return self._wait_after_giving_up(circuit, probing, job, now)
-        is_suspect = job.history is not None and job.history.is_suspect
-        if is_suspect and self._lenders_hold_every_slot(circuit, probing, job):
+        if job.is_suspect and self._lenders_hold_every_slot(circuit, probing, job):
             return None  # the sooner that it fails, the sooner there is a slot
         due = max(
             probing.due if not job.group.is_nested else probing.schedule.due, circuit.not_before
