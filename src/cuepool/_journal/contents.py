@@ -5,9 +5,11 @@ from __future__ import annotations
 import logging
 from codecs import BOM_UTF8
 from collections.abc import Hashable, Iterator
+from contextlib import closing, contextmanager
 
 from .._values.errors import PoolValidationError
 from . import lines
+from .file import open_regular
 from .index import Index
 from .lines import Head, Header
 from .reader import JournalReader
@@ -112,6 +114,16 @@ class Contents:
             message = "journal %s: line %d is damaged, so its item counts as not done"
             logger.warning(message, path, self._line_count + 1)
         return True
+
+
+@contextmanager
+def opened(path: str) -> Iterator[tuple[JournalReader, Contents]]:
+    """Read a whole journal without its lock, so that a job may be writing it meanwhile."""
+    with closing(JournalReader(path, open_regular(path, "r"))) as reader:
+        contents = Contents()
+        for _ in contents.read(reader):
+            pass
+        yield reader, contents
 
 
 # A program that makes many small calls on one journal would read all of it for each. So the last

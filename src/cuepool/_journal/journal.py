@@ -5,16 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from .._values import checks
 from .._values.callables import accepts, require_call
 from .._values.errors import PoolValidationError
-from .contents import Contents
-from .file import open_regular
-from .reader import JournalReader
+from .contents import opened
 from .results import ResultLoader
 
 
@@ -182,10 +179,7 @@ def _checked_token(option: str, token: object) -> str | None:
 
 
 def _entries(path: str, trust: bool) -> Iterator[JournalEntry]:
-    with closing(JournalReader(path, open_regular(path, "r"))) as reader:
-        contents = Contents()
-        for _ in contents.read(reader):
-            pass
+    with opened(path) as (reader, contents):
         loader = ResultLoader(path, trust)
         for _ in loader.check(contents.class_samples, contents.latest_heads(reader)):
             pass

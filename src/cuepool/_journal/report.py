@@ -10,15 +10,13 @@ import time
 from bisect import insort
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from . import lines
-from .contents import Contents
-from .file import open_regular
+from .contents import opened
 from .lines import Head
 from .plain import plain_value
-from .reader import JournalReader
 
 logger = logging.getLogger("cuepool")
 
@@ -29,21 +27,12 @@ _PLACE_AND_TIME = re.compile(rb',"index":(\d{1,18}),"time":(\d{1,11}),"crc":"\w{
 _UNITS = [("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)]
 
 
-@contextmanager
-def _opened(path: str) -> Iterator[tuple[JournalReader, Contents]]:
-    with closing(JournalReader(path, open_regular(path, "r"))) as reader:
-        contents = Contents()
-        for _ in contents.read(reader):
-            pass
-        yield reader, contents
-
-
 def summary(path: str) -> Iterator[str]:
     """Lines of text, which may still hold control characters from the file."""
     counts: Counter[str] = Counter()
     examples: dict[str, list[tuple[int, str]]] = {}
     last = None
-    with _opened(path) as (reader, contents):
+    with opened(path) as (reader, contents):
         for last in contents.latest_heads(reader):
             if last["fulfilled"] is None:
                 fields = _fields_of(last)
@@ -68,7 +57,7 @@ def summary(path: str) -> Iterator[str]:
 def results(path: str) -> Iterator[str]:
     """A line of JSON in ASCII for each item, in the order of the input."""
     unshown = 0
-    with _opened(path) as (reader, contents):
+    with opened(path) as (reader, contents):
         offsets = contents.index.offsets()
         offsets.sort(key=lambda offset: _place_of(reader.head_at(offset)))
         for head in filter(None, map(reader.head_at, offsets)):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from ..attributes import base_names
 from . import codes
 
 T = TypeVar("T")
@@ -336,12 +337,12 @@ def _follow(value: Any, step: _Path) -> Iterable[object]:
 
 # Each is a package and a class, so that no client has to be imported.
 _RESPONSE_CLASSES = {
-    ("aiohttp", "ClientResponse"),
-    ("httpx", "Response"),
-    ("httpx2", "Response"),
-    ("requests", "Response"),
-    ("urllib3", "HTTPResponse"),
-    ("urllib3", "BaseHTTPResponse"),
+    "aiohttp.ClientResponse",
+    "httpx.Response",
+    "httpx2.Response",
+    "requests.Response",
+    "urllib3.HTTPResponse",
+    "urllib3.BaseHTTPResponse",
 }
 
 
@@ -356,7 +357,4 @@ def returned_status(value: object) -> int | None:
 
 @lru_cache(maxsize=256)
 def _is_response_class(kind: type) -> bool:
-    return any(
-        (base.__module__.partition(".")[0], base.__name__) in _RESPONSE_CLASSES
-        for base in kind.__mro__
-    )
+    return not _RESPONSE_CLASSES.isdisjoint(base_names(kind))
