@@ -80,7 +80,7 @@ class Analysis(Prospects):
     """One look for a deadlock, which can also follow a task to the waits that it depends on."""
 
     def __init__(self, waits: Mapping[Any, WatchedWait]) -> None:
-        super().__init__((), lambda job: _pool_of(job).scheduler)
+        super().__init__(lambda job: _pool_of(job).scheduler)
         self._waits = waits
         self._blocked: dict[Job, CanEnd] = {}
         self._causes: dict[Job, Any] = {}  # the wait or the task of each

@@ -177,7 +177,7 @@ class WrappedGroups:
         self._unretried = make(terms._replace(retry=None), is_nested=True)
 
     def borrow(self, job: Job, enclosing: Sequence[Job], is_whole_task: bool) -> SingleJobs:
-        """Let a job use the slot of the last of `held`, and the key of any of them.
+        """Let a job use the slot of the last of `enclosing`, and the key of any of them.
 
         If the lender does nothing else, as in `pool.map(wrapped, items)`, the two are one call.
         It spends the rates once, and where their policies agree, it is the lender that retries.

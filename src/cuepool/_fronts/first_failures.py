@@ -21,9 +21,8 @@ class FirstFailures:
         self.differ = False  # so there is nothing more to look for
         self._count = self._next_index = 0
         self._example: BaseException | None = None
-        self._early: dict[
-            int, BaseException | None
-        ] = {}  # those that wait for earlier items to end
+        # Those that wait for earlier items to end.
+        self._early: dict[int, BaseException | None] = {}
 
     def note(self, job: Job) -> PoolError | None:
         """Take in an item that did not succeed. Returns the error to stop with, once it is time."""

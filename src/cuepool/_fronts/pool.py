@@ -133,10 +133,8 @@ class Pool:
         self._terms = check_terms(driver, Terms(), options)
         self._tasks = SingleJobs(driver, self._terms)  # those added on the pool's own terms
         self._runs = Runs(driver, self._terms)
-        self._last_tasks: tuple[list[object], SingleJobs] = (
-            [],
-            self._tasks,
-        )  # on the latest others
+        # The latest other terms that tasks were added on, and their group.
+        self._last_tasks: tuple[list[object], SingleJobs] = [], self._tasks
         self._options: dict[str, Any] = {"concurrency": concurrency, **options}  # for a copy
 
     @classmethod

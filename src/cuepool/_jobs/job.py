@@ -95,9 +95,9 @@ class History:
     def __init__(self) -> None:
         self.free_attempts: set[int] = set()  # those that the retry policy does not count
         self.is_suspect = False  # it has failed while others succeeded
+        self.is_in_bad_run = False  # so have its neighbours in the input
         self.tried_keys: list[Hashable] = []  # of its `AnyOf`, the latest last
         self.unfit_keys: set[Hashable] = set()  # whose rates can never allow its cost
-        self.is_in_bad_run = False  # so have its neighbours in the input
 
 
 class Job:

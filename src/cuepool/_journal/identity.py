@@ -224,9 +224,8 @@ def _changed(parts: dict[str, Part], stored: dict[str, str]) -> list[str]:
     labels = [
         it.label for key, it in parts.items() if not is_same(it.digest, stored.get(key, it.digest))
     ]
-    return sorted(
-        dict.fromkeys(labels), key=len
-    )  # of several ways to one value, the plainest first
+    # Of several ways to one value, the plainest comes first.
+    return sorted(dict.fromkeys(labels), key=len)
 
 
 def _listed(names: list[str]) -> str:

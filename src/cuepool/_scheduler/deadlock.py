@@ -7,7 +7,7 @@ even so, until no more can be cleared. Those that remain wait only on each other
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeAlias
 
 from .._jobs.job import QUEUED, RUNNING, Group, Job, Lane
@@ -19,15 +19,13 @@ from .scheduler import Scheduler
 class Prospects:
     """What can still happen if the jobs in `stuck` never end. They may be of several pools."""
 
-    def __init__(self, jobs: Iterable[Job], scheduler_of: Callable[[Job], Scheduler]) -> None:
+    def __init__(self, scheduler_of: Callable[[Job], Scheduler]) -> None:
         self.scheduler_of = scheduler_of
         self.stuck: dict[Job, None] = {}
         self.slots: Counter[Scheduler] = Counter()  # that they hold
         self.full: Collection[Scheduler] = ()  # pools whose other slots other processes keep
         self._groups: Counter[Group] = Counter()
         self._keys: Counter[Lane | None] = Counter()
-        for job in jobs:
-            self.suspect(job)
 
     def suspect(self, job: Job) -> None:
         self.stuck[job] = None

@@ -59,14 +59,10 @@ def _lane_waits_for(scheduler: Scheduler, lane: Lane) -> WaitReason | None:
         is_wanted = any(it.queued or it.due for it in lane.choices or ())
         if not is_wanted:
             return None
+        if lane.running >= lane.limit:
+            return "key"
         is_held = lane.wakes_at < inf
-        return (
-            "key"
-            if lane.running >= lane.limit
-            else lane.waits_for
-            if is_held
-            else _line_waits_for(scheduler)
-        )
+        return lane.waits_for if is_held else _line_waits_for(scheduler)
     if lane.offered is not None:
         return _line_waits_for(scheduler)
     job = lane.next_to_start()

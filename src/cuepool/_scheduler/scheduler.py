@@ -177,10 +177,10 @@ class Scheduler:
                 self._sweep_line()
 
     def _line_up(self, job: Job) -> None:
-        if not job.group.is_nested:
-            self.line.push(job)
-        else:
+        if job.group.is_nested:
             self._borrowers[job] = None
+        else:
+            self.line.push(job)
 
     def _count_retrying(self, job: Job, change: int) -> None:
         self.retrying += change

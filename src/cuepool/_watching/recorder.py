@@ -20,7 +20,7 @@ from .text import label_of
 _MOST_TRACKS = 8  # later pools share the last
 _LOAD_WINDOW = 0.05
 
-# The fields of an `PastAttempt` that are known when it starts.
+# The fields of a `PastAttempt` that are known when it starts.
 _Start: TypeAlias = tuple[int, int, str, str | None, int, float, float]
 
 

@@ -278,9 +278,8 @@ class _HeldSlot:
 def _end_block(
     slot: callers.Slot, error: BaseException | None, *, raises_verdict: bool = False
 ) -> None:
-    if (
-        _held_slots.pop(slot, None) and slot.job.current_attempt is not None
-    ):  # after a fork it is the parent's
+    # After a fork, the attempt is the parent's.
+    if _held_slots.pop(slot, None) and slot.job.current_attempt is not None:
         slot.end(error, raises_verdict=raises_verdict)
 
 

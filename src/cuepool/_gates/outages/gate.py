@@ -171,9 +171,7 @@ class OutageGate(Gate):
             return self._wait_after_giving_up(circuit, probing, job, now)
         if job.is_suspect and self._lenders_hold_every_slot(circuit, probing, job):
             return None  # the sooner that it fails, the sooner there is a slot
-        due = max(
-            probing.due if not job.group.is_nested else probing.schedule.due, circuit.not_before
-        )
+        due = max(probing.schedule.due if job.group.is_nested else probing.due, circuit.not_before)
         if due <= now + EPSILON:
             pools = self._pool.probing
             if circuit is not self._pool and pools is not None and not pools.is_untestable:
@@ -211,7 +209,8 @@ class OutageGate(Gate):
         """Whether only an untried task could tell, and wrapped calls keep it from starting."""
         return (
             circuit is self._pool
-            and not (not asked.group.is_nested or circuit.is_unavailable or probing.is_untestable)
+            and asked.group.is_nested
+            and not (circuit.is_unavailable or probing.is_untestable)
             and self._host.has_untried_work(None, asked)
             and not any(self._host.startable(None))
         )

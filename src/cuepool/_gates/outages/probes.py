@@ -54,11 +54,10 @@ class ProbeSchedule:
     `first_gap` until they meet the usual ones, for an outage that may be over in a moment.
     """
 
-    __slots__ = ("_first_gap", "due", "fresh_due", "has_sent", "since")
+    __slots__ = ("_first_gap", "due", "fresh_due", "since")
 
     def __init__(self, now: float, first_gap: float) -> None:
         self._first_gap = max(first_gap, _SHORTEST_GAP)
-        self.has_sent = False
         self.start_over(now)
 
     def start_over(self, now: float) -> None:
@@ -67,7 +66,7 @@ class ProbeSchedule:
         self.due = self.fresh_due = now + self._gap(now)
 
     def sent(self, now: float, is_fresh: bool) -> None:
-        self.due, self.has_sent = now + self._gap(now), True
+        self.due = now + self._gap(now)
         if is_fresh:
             self.fresh_due = self.due
 
