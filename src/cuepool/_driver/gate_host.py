@@ -9,7 +9,7 @@ from .._jobs.events import Events
 from .._jobs.job import BACKOFF, DUE, QUEUED, Group, Job
 from .._scheduler.reasons import job_waits_for
 from .._scheduler.scheduler import Scheduler
-from .._values.stats import WaitReason
+from .._values.status import WaitReason
 from .clock import Clock
 
 

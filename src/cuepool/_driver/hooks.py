@@ -17,7 +17,7 @@ from .._values.hooks import (
     TaskStartEvent,
     TaskSuccessEvent,
 )
-from .._values.stats import BreakerState
+from .._values.status import BreakerState
 from .driver import Driver
 from .steps import NamedHook, call_safely
 

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from .._jobs.job import Job
 from .._values.errors import PoolDeadlineError, chained
-from .._values.stats import WaitReason
+from .._values.status import WaitReason
 from .gate import EPSILON, Gate, GateHost, Wait
 
 _RECENT = 200  # attempts, by which to judge how long the next will take

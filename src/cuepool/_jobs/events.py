@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .._values.overload import Overloaded
-from .._values.stats import BreakerState
+from .._values.status import BreakerState
 from .job import Job
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from .._values.context import RecordContext, TaskContext
 from .._values.errors import PoolTimeoutError
 from .._values.retry import Retry
 from .._values.signal import AbortSignal
-from .._values.stats import WaitReason
+from .._values.status import WaitReason
 
 # A job's states. `_scheduler/scheduler.py` has the table of their transitions.
 NEW: Final = 0  # not yet submitted

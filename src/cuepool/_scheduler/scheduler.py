@@ -39,7 +39,7 @@ from .._jobs.job import (
     rank,
 )
 from .._values.any_of import AnyOf
-from .._values.stats import WaitReason
+from .._values.status import WaitReason
 from .choice import Choice
 from .order import InTurn, OldestFirst, Order
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .callables import function_of
 from .checks import TaskKey
-from .stats import BreakerState
+from .status import BreakerState
 
 
 # These are not frozen, since that would cost a tenth of all that a task with a hook does.

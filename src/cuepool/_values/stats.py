@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from .checks import TaskKey
-from .status import WaitReason as WaitReason
+from .status import BreakerState, SharedWait, WaitReason
 
 if TYPE_CHECKING:
     from .rate import Adaptive
-
-BreakerState: TypeAlias = Literal["closed", "open", "given_up"]
-# What work waits for under `shared=`. "store" is its answer, and "outage" its return.
-SharedWait: TypeAlias = Literal["slots", "key", "rate", "hold", "store", "outage"]
 
 
 @dataclass(frozen=True, slots=True)

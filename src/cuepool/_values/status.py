@@ -3,6 +3,9 @@
 from enum import StrEnum
 from typing import Literal, TypeAlias
 
+BreakerState: TypeAlias = Literal["closed", "open", "given_up"]
+# What work waits for under `shared=`. "store" is its answer, and "outage" its return.
+SharedWait: TypeAlias = Literal["slots", "key", "rate", "hold", "store", "outage"]
 # What holds a task back.
 WaitReason: TypeAlias = Literal[
     "slots",

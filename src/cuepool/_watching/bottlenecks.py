@@ -20,7 +20,7 @@ from .._feed.ending import READING
 from .._jobs.job import BACKOFF as IN_BACKOFF
 from .._jobs.job import NEW, RUNNING, Job
 from .._scheduler.reasons import status_of
-from .._values.stats import WaitReason
+from .._values.status import WaitReason
 from .causes import (
     ADAPTIVE,
     BACKOFF,

@@ -16,7 +16,7 @@ from ..._jobs.events import AttemptFailure
 from ..._jobs.job import Job
 from ..._values.http_status import http_status_of
 from ..._values.retry import total_delay
-from ..._values.stats import BreakerState
+from ..._values.status import BreakerState
 from .blame import Observations
 from .probes import LONGEST_GAP, Probing
 

@@ -15,7 +15,7 @@ from ..._jobs.events import AttemptFailure
 from ..._jobs.job import DUE, Job
 from ..._values.any_of import keys_in
 from ..._values.breaker import Breaker
-from ..._values.stats import WaitReason
+from ..._values.status import WaitReason
 from ..gate import EPSILON, NO_STATUS, Gate, GateHost, Status, Wait
 from .blame import FEW
 from .breakers import Breakers
