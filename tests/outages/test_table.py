@@ -14,6 +14,7 @@ from cuepool import (
     Breaker,
     BreakerOpenError,
     Journal,
+    Overloaded,
     Pool,
     PoolError,
     Rate,
@@ -23,6 +24,7 @@ from cuepool import (
     http_transient,
 )
 
+from ..loops import now
 from .services import (
     HANG,
     LATENCY,
@@ -231,6 +233,25 @@ async def test_a_run_of_refused_items_hardly_slows_an_adaptive_pool(length, make
     adaptive = await run_job(make_pool(Adaptive(50)), Service(bad))
     assert fixed.failed == adaptive.failed == set(bad.items)
     assert adaptive.seconds <= 1.5 * fixed.seconds + 10
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_a_rate_limit_is_not_taken_for_a_run_of_refused_items(seed):
+    draw, rate, most_tokens = random.Random(seed), 100, 11
+    latency, tokens, filled_at = draw.choice([0.0003, 0.001, 0.004, 0.02]), most_tokens, now()
+
+    async def call(item):
+        nonlocal tokens, filled_at
+        await asyncio.sleep(latency * draw.lognormvariate(0, 0.7))
+        tokens, filled_at = min(most_tokens, tokens + (now() - filled_at) * rate), now()
+        is_accepted = tokens >= 1
+        tokens -= is_accepted
+        await asyncio.sleep(latency * draw.lognormvariate(0, 0.7))
+        if not is_accepted:
+            raise Overloaded
+
+    records = await Pool(Adaptive(500), retry=8).map_settled(call, range(300))
+    assert [record.item for record in records if record.status != "fulfilled"] == []
 
 
 # Dead hosts

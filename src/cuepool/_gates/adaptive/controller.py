@@ -58,6 +58,7 @@ class Controller:
         self._in_flight = self._successes = self._refusals = 0
         self.latency = _FIRST_GUESS  # the mean
         self.last_success = -inf
+        self.retries_get_through = False  # so what is refused here need not be a bad item
         self._last_untried_refusal = -inf  # when that call began
         self._recent: deque[Sample] = deque(maxlen=2 * most + _MEMORY)
         self._episodes: deque[Episode] = deque(maxlen=2 * SAMPLE)
@@ -118,6 +119,7 @@ class Controller:
 
     def succeeded(self, call: Sample, now: float) -> None:
         self.last_success = now
+        self.retries_get_through |= call.failures > 0
         self._background.succeeded(call)
         latency = max(now - call.began, _SHORTEST_CALL)
         self._tick.note(call.began)
