@@ -227,19 +227,22 @@ class Steps:
     # An attempt ends. Its worker is about to look for the next job, so none is started for that.
 
     def finish(self, job: Job, outcome: int, value: Any) -> None:
-        """Settle a job whose code has ended, and give its slot to the next job.
+        """End a job whose code has ended, and start the next. Only an overdue job ends elsewhere.
 
-        Every job that has run ends here, unless it was overdue. If nothing could tell the
-        difference, its group keeps the result and reuses the `Job` for its next item, and the slot
-        is never given up.
+        The next job is its feed's next item, in the same `Job`, or else the first in line.
         """
         group = job.group
+        # If nothing could see the slot come free, it passes straight on.
         if group.may_hand_over and outcome == SUCCEEDED and group.hand_over(job, value):
             job.current_attempt = None
             return
         job.current_attempt, job.attempts_made = None, job.attempt
         self.scheduler.move(job, outcome)
         self._report(job, outcome, value)
+        if group.refills_after_hooks and outcome == SUCCEEDED:
+            self.call_hooks()
+            if group.refill(job):
+                return
         self._follow_up(group)
 
     def note_failure(self, job: Job, error: BaseException) -> AttemptFailure:

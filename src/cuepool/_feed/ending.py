@@ -81,7 +81,7 @@ class Ending(Submitter):
         self.stopped: tuple[object] | None = None  # the reason of a cancel or of `clear_queue`
         self.is_short = False  # that stop took a job with it
 
-        self._may_refill = False  # see `Feed._refill`. Any ending switches it off.
+        self._may_refill = False  # see `Feed.refill`. Any ending switches it off.
         self._source_context: Context | None = None  # in which to run the user's code
         self._cancels_due: tuple[object, Delivery] | None = None
         self._is_source_closed = False

@@ -54,6 +54,7 @@ class Feed(Ending):
         "_context",
         "_events",
         "_fn",
+        "_has_async_input",
         "_has_job_options",
         "_in_order",
         "_is_inert",
@@ -136,10 +137,12 @@ class Feed(Ending):
             or events.submitted
             or events.stepped
         )
-        # A hook would see the slot come free, and an async source has no item at hand.
-        is_seen = bool(events.settled) or type(source) is AsyncSource
-        self.may_hand_over = self._may_refill and self._list is not None and not is_seen
-        self._spares: list[Job] = []  # jobs that have succeeded, and whose places are free
+        # A consumer has to take a result first, and an async input has no item at hand.
+        self._has_async_input = type(source) is AsyncSource
+        refills_at_once = self._may_refill and sink.held is None and not self._has_async_input
+        self.may_hand_over = refills_at_once and not events.settled
+        self.refills_after_hooks = refills_at_once and bool(events.settled)
+        self._spares: list[Job] = []  # jobs that have succeeded, for an async input's next items
 
         source.connect(self)
         call.groups.append(self)
@@ -179,8 +182,6 @@ class Feed(Ending):
 
     def act_on_news(self) -> None:
         if self.state == READING:
-            if self._is_inert and self._spares and self.open < self.window:
-                self._refill(self._spares.pop())
             if self._reading == _IDLE and (
                 self.open < self.window
                 or self.queued
@@ -232,7 +233,7 @@ class Feed(Ending):
                 if entry is WAIT:
                     break
             elif spares:
-                self._refill(spares.pop(), entry)
+                self.refill(spares.pop(), entry)
             elif self._take(entry) and self._yield_if_slice_is_over():
                 break  # replayed items never await, so the time slice is checked after each
         if self._has_job_options:
@@ -269,7 +270,7 @@ class Feed(Ending):
             self._reading = _BUSY
             return NOTHING
         # An earlier stage may well have a result by the next pull. An async input will not.
-        if type(self.source) is AsyncSource:
+        if self._has_async_input:
             self._reading = _ASLEEP
         return WAIT
 
@@ -324,7 +325,7 @@ class Feed(Ending):
             self.driver.turn_down(job, CANCELLED, self.stopped and self.stopped[0])
         return job.outcome
 
-    def _refill(self, job: Job, entry: Entry | None = None) -> bool:
+    def refill(self, job: Job, entry: Entry | None = None) -> bool:
         """Start the next item, or `entry`, in the `Job` of one that has succeeded.
 
         While no job waits, the item needs no `Job` of its own and no place in line. If it is False,
@@ -337,12 +338,13 @@ class Feed(Ending):
             or job.history
             or job.attempt > 1
             or not self._may_refill
+            or self.open - has_slot >= self.window
         ):
             if entry is not None:
                 self._take(entry)
             return False
         now = job.ended if has_slot else None  # the time, if this step has read it already
-        if self._is_inert and entry is None and self._reading == _IDLE:
+        if self._is_inert:
             item = self.source.pull()
             if item is END:
                 self._take_gap(END)
@@ -360,7 +362,7 @@ class Feed(Ending):
             )
         if self._events.is_heard:
             job.since, job.began, job.ended = now or self.driver.clock.now(), None, None
-        if not (is_routine and scheduler.start_next_item(job, job.since)):
+        if not (is_routine and scheduler.start_next_item(job)):
             if entry is None:
                 self._while_reading(partial(self._take, (item, job.key)))
             else:
@@ -487,7 +489,7 @@ class Feed(Ending):
 
     def hand_over(self, job: Job, value: Any) -> bool:
         index, args = job.index, job.args
-        if self._list is None or self.open > self.window or not self._refill(job):
+        if self._list is None or not self.refill(job):
             return False
         self._list.put_at(
             index, value if self._shape is None else self._shape(index, args[0], value)
@@ -525,7 +527,7 @@ class Feed(Ending):
             self._list.put_at(job.index, job.value)
             job.value = None  # an error's frames may refer to the job
             self.open -= 1
-            if self._may_refill and job.state == SUCCEEDED and not self.queued:
+            if self._has_async_input and job.state == SUCCEEDED and not self.queued:
                 job.args = ()
                 self._spares.append(job)
 
@@ -535,7 +537,7 @@ class Feed(Ending):
         if self.is_limited:
             self.driver.dispatch()
             self._workers.expect_work()
-        elif job.state == SUCCEEDED and self.open < self.window and self._refill(job):
+        elif job.state == SUCCEEDED and self.refill(job):
             if not self._workers.slice.ends:
                 self._workers.expect_work()
             return

@@ -315,6 +315,7 @@ class Group:
         "may_turn_away",
         "overdue",
         "queued",
+        "refills_after_hooks",
         "retry",
         "retrying",
         "runner",
@@ -342,6 +343,7 @@ class Group:
         self.stop_request: tuple[object] | None = None  # holds the reason
         self.is_limited = False  # ask `may_start` before granting a slot
         self.may_hand_over = False  # offer each success to `hand_over`
+        self.refills_after_hooks = False  # or else to `refill`, once its end has been heard
         self.may_turn_away = False  # ask `turns_away` before a job's first step
 
     @property
@@ -376,6 +378,10 @@ class Group:
 
     def turns_away(self, job: Job) -> bool:
         """Cancel a job that has a slot, if it should not start after all."""
+        raise NotImplementedError
+
+    def refill(self, job: Job) -> bool:
+        """Start the next item in the `Job` of one that has succeeded, if that can be done now."""
         raise NotImplementedError
 
     def hand_over(self, job: Job, value: Any) -> bool:

@@ -266,47 +266,51 @@ class Scheduler:
         # If its key has now been set aside, the gate will choose another.
         return wait is None or (was_in_line and lane is not None and lane.offered is None)
 
-    def start_next_item(self, job: Job, now: float) -> bool:
+    def start_next_item(self, job: Job) -> bool:
         """Start a feed's next item in the `Job` of one that has succeeded.
 
         With nobody waiting there is no choice to make, so the item needs no `Job` of its own and
         no place in line. If the old one is still RUNNING, its slot passes straight on. `job.key`
-        is already the new job's. False changes nothing: submit it in the usual way then.
+        and `job.since` are already the item's. False changes nothing: submit it in the usual way.
         """
         has_slot = job.state == RUNNING
         if self.queued or self.retrying or self.running - has_slot >= self.limit:
             return False
-        lane, key = job.lane, job.key
-        if job.options.any_of is not None or type(key) is AnyOf:
-            return (
-                has_slot and key == job.options.any_of and self._start_next_under_any_key(job, now)
-            )
-        if lane is not None and lane.choices is not None:
-            return False
         try:
-            if lane is not None and key is not None:
-                # A key that falls idle just as another wakes can give that one its lane.
-                known = self.lanes.get(key)
-                most = 1 if known is None else lane.limit if known is lane else 0
-                if lane.running + lane.retrying > most:
+            if job.key is not None or job.lane is not None:
+                if not (has_slot and self._pass_lane_on(job)):
                     return False
-            elif lane is not key:
-                return False  # only one of the two jobs has a key
-            if self.gates and self.ask_gates(job, now) is not None:
+            elif self.gates and self.ask_gates(job, job.since) is not None:
                 return False
         except Exception:
             return False  # the usual way will meet this error too, and report it
-        if not has_slot:
+        if has_slot:
+            self.totals[SUCCEEDED] += 1
+            self.ready.append(job)
+        else:
             self.move(job, RUNNING)
-            return True
-        if lane is not None and known is None:
-            self._close_lane(lane)
-            self.lanes[key], lane.key = lane, key
-        self.totals[SUCCEEDED] += 1
-        self.ready.append(job)
         return True
 
-    def _start_next_under_any_key(self, job: Job, now: float) -> bool:
+    def _pass_lane_on(self, job: Job) -> bool:
+        """Admit the next item to its key, in place of the one that the job has run under."""
+        lane, key = job.lane, job.key
+        if job.options.any_of is not None or type(key) is AnyOf:
+            return key == job.options.any_of and self._choose_key_again(job)
+        if lane is None or key is None or lane.choices is not None:
+            return False
+        # A key that falls idle just as another wakes can give that one its lane.
+        known = self.lanes.get(key)
+        most = 1 if known is None else lane.limit if known is lane else 0
+        if lane.running + lane.retrying > most:
+            return False
+        if self.gates and self.ask_gates(job, job.since) is not None:
+            return False
+        if known is None:
+            self._close_lane(lane)
+            self.lanes[key], lane.key = lane, key
+        return True
+
+    def _choose_key_again(self, job: Job) -> bool:
         """The job keeps its slot, and chooses a key as if it had given up the one it has."""
         old, choice = job.lane, job.options.choice
         assert old is not None and type(choice) is Choice
@@ -315,15 +319,12 @@ class Scheduler:
             each.reconsider(old)
         any_of, is_admitted = job.key, False
         with suppress(Exception):  # the usual way will meet this error too, and report it
-            is_admitted = self._choose_key(job, choice, now) is None
+            is_admitted = self._choose_key(job, choice, job.since) is None
         job.lane = new = self.lanes[job.key] if is_admitted else old
         new.start_running(job)
         for each in new.choices or ():
             each.reconsider(new)
-        if is_admitted:
-            self.totals[SUCCEEDED] += 1
-            self.ready.append(job)
-        else:
+        if not is_admitted:
             job.key = any_of
         return is_admitted
 
