@@ -10,10 +10,11 @@ import random
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pytest
 
-from cuepool import Adaptive, AnyOf, Pool, Rate, http_overload
+from cuepool import Adaptive, AnyOf, BreakerOpenError, Pool, Rate, http_overload
 
 from .services import (
     HANG,
@@ -39,7 +40,8 @@ SEEDS = range(3000 if os.environ.get("CUEPOOL_LONG") else 80)
 BRIEF_FORMS = [*map(Form, [408, 429, 500, 502, 503, 504, 529]), Form(503, 1), RESET, HANG]
 LONG_WAITS = [Form(500, 5), Form(502, 5), Form(503, 30)]
 FAILURES = 10  # in a row, that open a breaker
-PROBES = 73  # before it gives up
+GIVE_UP = 600
+PROBES = 92  # in that time
 
 
 # Each kind of key says which hosts may serve an item, and how many tasks can start at once.
@@ -193,6 +195,12 @@ class Trouble:
         faults = filter(None, [dead(self.dead_hosts), self.downtime, self.bad])
         return Service(*faults, latency=latency)
 
+    def up_share(self, instant):
+        """The chance that a call at about that time finds the service up."""
+        if isinstance(self.downtime, Flapping):
+            return self.downtime.up_for / self.downtime.period
+        return not (self.downtime and self.downtime.hits(None, None, instant))
+
     def good_items(self, job):
         bad = self.bad.items if self.bad else ()
         reachable = (it for it in range(job.size) if job.keys.hosts_of(it) - self.dead_hosts)
@@ -226,39 +234,42 @@ def draw_trouble(draw, job):
 
 
 class Excuses:
-    """The cases in which no pool can tell a good item from a bad one."""
+    """The cases in which no pool can tell a good item from a bad one. docs/outages.md has them."""
 
-    def __init__(self, job, trouble, calls):
-        self.job, self.trouble = job, trouble
+    def __init__(self, job, trouble, outcome):
+        self.job, self.trouble, self.outcome = job, trouble, outcome
         self.good_items = trouble.good_items(job)
         self.live_share = 1 - len(trouble.dead_hosts) / (len(job.keys.hosts) or 1)
-        self.successes = [call for call in calls if call.succeeded]
+        self.successes = [call for call in outcome.calls if call.succeeded]
         self.calls_of = defaultdict(list)
-        for call in calls:
+        for call in outcome.calls:
             self.calls_of[call.item].append(call)
 
     def covers(self, item):
-        if self.bad_run_fills_the_read_ahead():
+        if self.bad_run_fills_the_read_ahead() or self.probes_were_unlucky(item):
             return True
         calls = self.calls_of[item]
-        if not calls:
-            return self.dead_hosts_fill_the_window(item) or self.hides_behind_a_bad_run(item)
         if not self.job.has_retries:
             return len(calls) == 1
         if len(calls) < RETRY.attempts:
             return False
-        return self.had_nothing_to_test_with(calls[-1]) or self.few_could_start(calls[-1])
+        last_tries = [it for it in calls if it.host not in self.trouble.dead_hosts] or calls
+        return self.had_nothing_to_test_with(last_tries[-1]) or any(
+            map(self.few_could_start, [calls[-RETRY.attempts], calls[-1]])
+        )
 
     def bad_run_fills_the_read_ahead(self):
         """The pool then sees nothing but errors, and gives up if it has cause to go on waiting."""
         bad = self.trouble.bad
-        if not bad or not self.waits_through(bad.form):
+        if not bad:
             return False
         run = len(bad.items) if bad.items.step == 1 else 1
         keys = self.job.keys
         fills_a_key = isinstance(keys, KeyByHost) and 0 < keys.width - keys.count < run
         keeps_its_order = self.job.slots == 1 and run > 1
-        return fills_a_key or keeps_its_order or run >= self.job.read_ahead * self.live_share
+        is_blind = fills_a_key or keeps_its_order or run >= self.job.read_ahead * self.live_share
+        outlasts_probes = keeps_its_order and run > PROBES and bad.form != Form(400)
+        return outlasts_probes or (is_blind and self.waits_through(bad.form))
 
     def waits_through(self, form):
         """Whether such errors speak of the service, or untried items outlast the probes."""
@@ -269,19 +280,34 @@ class Excuses:
         is_transient = form != Form(400)
         return is_transient and (flaps or not job.has_retries or PROBES < job.read_ahead < math.inf)
 
-    def dead_hosts_fill_the_window(self, item):
-        """A stream reads no further, so it sees nothing but refused connections, and gives up."""
-        last = max(it for it, calls in self.calls_of.items() if calls)
-        window = range(last + 1 - self.job.slots, last + 1)
-        hosts = set().union(*map(self.job.keys.hosts_of, window))
-        return self.job.front is by_stream and item > last and hosts <= self.trouble.dead_hosts
+    def probes_were_unlucky(self, item):
+        """For ten minutes, each probe met a bad item or a service that was down just then."""
+        if self.outcome.raised:
+            return self.pool_was_unlucky
+        hosts = self.job.keys.hosts_of(item)
+        return isinstance(self.outcome.errors[item], BreakerOpenError) and (
+            self.pool_was_unlucky
+            or any(
+                self.could_all_miss([it for it in self.outcome.calls if it.host == host])
+                for host in hosts - self.trouble.dead_hosts
+            )
+        )
 
-    def hides_behind_a_bad_run(self, item):
-        """Probes take ever longer steps, and can miss the last few items of the input."""
-        bad = self.trouble.bad
-        if not (bad and bad.form.says_unavailable and bad.items.step == 1):
+    @cached_property
+    def pool_was_unlucky(self):
+        return self.could_all_miss(self.outcome.calls)
+
+    def could_all_miss(self, calls):
+        """Whether probes at random could fail for as long as these calls did, one time in 10^5."""
+        stretches = itertools.groupby(calls, lambda call: call.succeeded)
+        failures = (list(it) for succeeded, it in stretches if not succeeded)
+        probes = max(failures, key=lambda it: it[-1].end - it[0].start, default=[])
+        if not probes or probes[-1].end - probes[0].start < 0.9 * GIVE_UP:
             return False
-        return self.job.size - FAILURES < bad.items.stop <= item
+        left = self.unfinished_at(probes[0].start)
+        good_share = len(left & self.good_items) / len(left)
+        live = (it for it in probes if it.host not in self.trouble.dead_hosts)
+        return math.prod(1 - self.trouble.up_share(it.start) * good_share for it in live) > 1e-5
 
     def had_nothing_to_test_with(self, call):
         """Without untried items, only a breaker and an unavailable service make tasks wait."""
@@ -402,7 +428,7 @@ async def check(job, trouble):
             for earlier, later in itertools.pairwise(calls):
                 assert earlier.item <= later.item and earlier.end <= later.start
 
-    excuses = Excuses(job, trouble, outcome.calls)
+    excuses = Excuses(job, trouble, outcome)
     lost = sorted(it for it in trouble.good_items(job) - set(succeeded) if not excuses.covers(it))
     if lost:
         first = lost[0]

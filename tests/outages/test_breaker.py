@@ -160,7 +160,7 @@ async def test_a_dead_key_holds_up_no_other():
     await pool.map(nap, [1] * 2, key=lambda item: "alive")
     assert now() == 3
     errors = await asyncio.gather(*handles, return_exceptions=True)
-    assert (type(errors[-1]), errors[-1].key, now()) == (BreakerOpenError, "dead", 5.5)
+    assert (type(errors[-1]), errors[-1].key, now()) == (BreakerOpenError, "dead", 5.55)
 
 
 # Holding and probing

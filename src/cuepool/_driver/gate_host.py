@@ -40,6 +40,7 @@ class _Steps(Protocol):
     def reopen(self, key: Hashable) -> None: ...
     def wake_gates_at(self, when: float) -> None: ...
     def waiting_jobs(self, key: Hashable = None) -> Iterable[Job]: ...
+    def retrying_jobs(self, key: Hashable) -> Iterator[Job]: ...
     def fail_waiting(self, job: Job, error: Exception) -> None: ...
 
 
@@ -78,6 +79,9 @@ class PoolAsHost:
 
     def startable(self, key: Hashable, skip: int = 0) -> Iterator[Job]:
         return self.scheduler.startable(key, skip)
+
+    def retrying(self, key: Hashable) -> Iterator[Job]:
+        return self._driver.retrying_jobs(key)
 
     def waiting_for(self, job: Job) -> WaitReason | None:
         return job_waits_for(self.scheduler, job, self.clock.now())

@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import chain
 from math import inf
 from typing import Any, Protocol, TypeAlias
@@ -241,7 +241,7 @@ class Steps:
         self._report(job, outcome, value)
         if group.refills_after_hooks and outcome == SUCCEEDED:
             self.call_hooks()
-            if group.refill(job):
+            if group.refill(job) and not self.feeds_waiting_for_room:
                 return
         self._follow_up(group)
 
@@ -537,6 +537,14 @@ class Steps:
             return [*self.scheduler.waiting(), *chain(*self._backoffs.values())]
         lane = self.scheduler.lanes.get(key)
         return [] if lane is None else [*lane.waiting(), *self._backoffs.get(lane, ())]
+
+    def retrying_jobs(self, key: Hashable) -> Iterator[Job]:
+        """Those in backoff, and the retries that wait for their key: all of them, or one key's."""
+        lanes = self.scheduler.lanes
+        for lane in chain([None], lanes.values()) if key is None else [lanes[key]]:
+            yield from self._backoffs.get(lane, ())
+            if lane is not None:
+                yield from lane.due or ()
 
     def jobs_in_task(self, task: asyncio.Task[Any]) -> list[Job]:
         return self.workers.holdings.of(id(task))

@@ -142,7 +142,9 @@ class Choice(Lane):
             assert job is not None
             yield job
             job = job.next or self.first
-        yield from self.due or ()
+        if due := self.due:
+            skip %= len(due)
+            yield from due[skip:] + due[:skip]
 
     def running_jobs(self) -> list[Job]:
         jobs = (job for lane in self.members for job in lane.running_jobs())

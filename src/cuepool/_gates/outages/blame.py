@@ -6,6 +6,9 @@ Failures since the last answer make a run, and what comes next settles it:
   suspects. A suspect's failures are no evidence against the service.
 - If a task that was sent to find out fails too, the run is excused. Its attempts cost their tasks
   nothing, and nobody becomes a suspect.
+
+A witness is a failure with nothing else to explain it: a first attempt, and not on a host that may
+not exist. The more witnesses an outage has, the longer tasks wait for its end.
 """
 
 from __future__ import annotations
@@ -52,6 +55,8 @@ class Observations:
     def answered(self, start: float) -> None:
         """The service has answered an attempt, so those that failed before it are to blame."""
         if self.run is not None:
+            if self.run.is_excused and start > self.run.last_start:
+                self.excuse()  # the outage is over, and had gone on until now
             self.run.blame_before(start)
         self.forget_failures()
 
@@ -81,7 +86,9 @@ class Observations:
         if self.run is not None:
             self.run.is_excused = True
 
-    def counts(self, job: Job, party: Party, start: int, never_connected: bool) -> bool:
+    def counts(
+        self, job: Job, party: Party, start: int, never_connected: bool, is_witness: bool
+    ) -> bool:
         """Whether a failure is evidence against the service. If so, add it to the run."""
         if party.is_suspect or job.need_history().is_suspect:
             return False
@@ -90,7 +97,7 @@ class Observations:
             party.is_suspect = job.attempt > 1 or never_connected
             return False
         self.run = Run() if self.run is None else self.run
-        self.run.add(start, party, job.attempt == 1)
+        self.run.add(start, party, is_witness)
         return True
 
     def in_a_row(self, around: float) -> int:
@@ -111,8 +118,8 @@ class Run:
         "_start_of",
         "_starts",
         "_undecided",
-        "firsts",
         "is_excused",
+        "witnesses",
     )
 
     def __init__(self) -> None:
@@ -122,7 +129,7 @@ class Run:
         self._undecided: list[int] = []  # sorted, and complete up to the start `_listed`
         self._listed = 0
         self.is_excused = False  # the service has been seen to be down, so nobody is blamed
-        self.firsts: list[int] = []  # the sorted starts of the first attempts that have failed
+        self.witnesses: list[int] = []  # their sorted starts
 
     def __bool__(self) -> bool:
         return bool(self._starts)
@@ -134,9 +141,9 @@ class Run:
     def last_start(self) -> int:
         return self._starts[-1] if self._starts else 0
 
-    def add(self, start: int, party: Party, is_first: bool) -> None:
-        if is_first:
-            insort(self.firsts, start)
+    def add(self, start: int, party: Party, is_witness: bool) -> None:
+        if is_witness:
+            insort(self.witnesses, start)
         earlier = self._start_of.get(party, 0)
         if start < earlier:
             return
@@ -154,7 +161,7 @@ class Run:
             del self._start_of[party]
         del self._starts[:count], self._undecided[: bisect(self._undecided, answered)]
         self.is_excused &= bool(self._starts)
-        del self.firsts[: bisect(self.firsts, answered)]
+        del self.witnesses[: bisect(self.witnesses, answered)]
 
     def length_around(self, ended: float, in_flight: dict[Job, int]) -> int:
         """How many in a row lie around an attempt that has ended. With inf, the latest ones."""

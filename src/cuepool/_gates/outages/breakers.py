@@ -6,6 +6,7 @@ With `Adaptive` and no breaker they never give up, and nothing is announced.
 from __future__ import annotations
 
 import logging
+from collections.abc import Hashable
 from functools import partial
 from math import inf
 from typing import Final
@@ -54,7 +55,7 @@ class Breakers:
     def patience(self, circuit: Circuit) -> float:
         """For how long tasks that have failed take turns to probe, once none is untried."""
         # Tasks that had failed before the last answer may be bad items that nobody could blame.
-        is_certain = circuit.first_failures >= min(FEW, self.failures) or self.is_unreached(circuit)
+        is_certain = circuit.witnesses >= min(FEW, self.failures) or self.is_unreached(circuit)
         if circuit.is_unavailable and (is_certain or self.is_announced):
             return inf if is_certain and self.is_announced else LONGEST_GAP
         # The error may be their own, unless this service has just shown it in an outage.
@@ -67,9 +68,11 @@ class Breakers:
         return (
             circuit.never_connected
             and circuit is not self.pool
-            and self.pool.last_answered > 0
-            and not self.keys.has_answered(circuit.key)
+            and self.is_silent_among_others(circuit.key)
         )
+
+    def is_silent_among_others(self, key: Hashable) -> bool:
+        return self.pool.last_answered > 0 and not self.keys.has_answered(key)
 
     def seems_dead(self, circuit: Circuit) -> bool:
         """Whether a key is out of reach, and no outage of the whole pool explains that."""

@@ -17,10 +17,11 @@ from ..._jobs.job import Job
 from ..._values.http_status import http_status_of
 from ..._values.retry import total_delay
 from ..._values.status import BreakerState
-from .blame import Observations
+from .blame import FEW, Observations
 from .probes import LONGEST_GAP, Probing
 
 _FIRST_ALLOWANCE: Final = 2
+_MANY_WITNESSES: Final = 10
 
 
 class Circuit(Observations):
@@ -29,7 +30,7 @@ class Circuit(Observations):
     # While it is not closed.
     probing: Probing | None = None
     opened_after = 0  # an answer to an attempt with a higher number closes it
-    first_failures = 0  # tasks that had never failed before this outage
+    witnesses = 0  # of this outage
 
     # Since the last answer.
     denials = 0  # in a row
@@ -86,19 +87,24 @@ class Circuit(Observations):
         )
         if self.never_connected:
             self.retry_time = total_delay(job.group.retry)
-        self.may_be_limit = self.key in failure.may_be_limit_of
+        # Good tasks must not run out of attempts while `Adaptive` looks for a lower rate.
+        witnesses = 0 if self.run is None or self.in_flight else len(self.run.witnesses)
+        is_late = (
+            witnesses >= _MANY_WITNESSES and job.charged_attempts >= FEW and not job.is_suspect
+        )
+        self.may_be_limit = self.key in failure.may_be_limit_of and not is_late
         self.failing_since = min(self.failing_since, now)
 
-    def note_evidence(self, job: Job, failure: AttemptFailure) -> None:
+    def note_evidence(self, is_witness: bool, failure: AttemptFailure) -> None:
         self.last_error, status = failure.error, http_status_of(failure.error)
         self.error_name = f"HTTP {status}" if status else type(failure.error).__name__
         self.is_unavailable = failure.overload is not None or failure.diagnosis.unavailable
-        self.first_failures += job.attempt == 1
+        self.witnesses += is_witness
 
     def open(self, now: float, first_gap: float) -> None:
         self.state, self.probing, self._allowance = "open", Probing(now, first_gap), None
         self.opened_after = self.run.last_start if self.run else self.starts
-        self.first_failures = len(self.run.firsts) if self.run else 0
+        self.witnesses = len(self.run.witnesses) if self.run else 0
 
     def give_up(self) -> None:
         self.state = "given_up"

@@ -17,7 +17,7 @@ from ..._values.any_of import keys_in
 from ..._values.breaker import Breaker
 from ..._values.status import WaitReason
 from ..gate import EPSILON, NO_STATUS, Gate, GateHost, Status, Wait
-from .blame import FEW
+from .blame import FEW, Party
 from .breakers import Breakers
 from .circuit import Circuit
 from .evidence import Evidence, Weigher
@@ -154,7 +154,11 @@ class OutageGate(Gate):
     def _open_if_stuck(self, circuit: Circuit, retry: Job, now: float) -> None:
         """All that can start has failed, and more work waits behind it."""
         host, breakers = self._host, self.breakers
-        if not breakers.guards(circuit) or circuit.in_a_row(inf) < FEW:
+        in_a_row = circuit.in_a_row(inf)
+        if in_a_row and circuit is self._pool and circuit.is_unavailable and not circuit.in_flight:
+            # An earlier blip may have made suspects of them, and those are in no run.
+            in_a_row = max(in_a_row, retry.group.retrying)
+        if not breakers.guards(circuit) or in_a_row < FEW:
             return
         has_more = host.has_untried_work(circuit.key, retry) or (
             circuit is self._pool and retry.group.retrying >= breakers.failures
@@ -203,7 +207,8 @@ class OutageGate(Gate):
         others = self._startable(circuit, asked, max(reach - 1, 0))
         jobs = chain(others, [asked]) if reach else chain([asked], others)
         wear_of = partial(self._wear_with_any_key, circuit)
-        return probing.choose(jobs, wear_of, self.breakers.patience(circuit), now)
+        retries, patience = self._host.retrying(circuit.key), self.breakers.patience(circuit)
+        return probing.choose(jobs, retries, wear_of, patience, now)
 
     def _lenders_hold_every_slot(self, circuit: Circuit, probing: Probing, asked: Job) -> bool:
         """Whether only an untried task could tell, and wrapped calls keep it from starting."""
@@ -275,7 +280,12 @@ class OutageGate(Gate):
                 circuit.presumed_bad -= 1
                 job.need_history().is_in_bad_run = True
         elif not (_rides_with_lender(job) or (probing.is_untestable and circuit.state == "open")):
-            probing.sent(job, Probe(self._wear(circuit, job), circuit.reach), now)
+            makes_room = (
+                circuit is self._pool
+                and job.charged_attempts > FEW
+                and self._host.has_untried_work(None, job)
+            )
+            probing.sent(job, Probe(self._wear(circuit, job), circuit.reach, makes_room), now)
             if circuit.state == "open" and (circuit is self._pool or job.options.any_of):
                 circuit.reach = 2 * (circuit.reach or self.breakers.failures) + 1
                 self._host.read_ahead_soon(self.breakers.reach(circuit) + 1)
@@ -375,11 +385,12 @@ class OutageGate(Gate):
         now: float,
     ) -> None:
         own, diagnosis, probing = self._keys.by_key.get(job.key), failure.diagnosis, circuit.probing
-        # A task that has failed under several keys says more than any one of them.
-        is_by_key = circuit is not own and len(job.need_history().tried_keys) < 2
-        party = own if own is not None and is_by_key else job.need_history()
+        party = self._party_of(circuit, job)
         circuit.note_error(job, failure, now)
-        circuit.failed(job, may_be_excused=probing is None or not probing.is_untestable)
+        is_charged = probing is not None and (
+            probing.is_untestable or (probe is not None and probe.makes_room)
+        )
+        circuit.failed(job, may_be_excused=not is_charged)
         if probing is not None:
             shows_outage = probe is not None and not probe.wear.is_suspect
         else:
@@ -390,14 +401,29 @@ class OutageGate(Gate):
         is_confirmed = probing is not None and (
             circuit.run is None or (probe is not None and probe.wear == FRESH)
         )
-        if circuit.counts(job, party, start, diagnosis.never_connected):
-            circuit.note_evidence(job, failure)
+        may_not_exist = (
+            diagnosis.never_connected
+            and own not in (None, circuit)
+            and self.breakers.is_silent_among_others(job.key)
+        )
+        is_witness = job.attempt == 1 and not may_not_exist
+        if circuit.counts(job, party, start, diagnosis.never_connected, is_witness):
+            circuit.note_evidence(is_witness, failure)
             if circuit is own:
                 self._keys.note_error(circuit)
         if shows_outage:
             circuit.excuse()
         if is_confirmed:
             circuit.run = None  # whatever ends this outage, nobody will be blamed for it
+
+    def _party_of(self, circuit: Circuit, job: Job) -> Party:
+        """For the pool, all the failures of one key count as one."""
+        own, history = self._keys.by_key.get(job.key), job.need_history()
+        # A task that fails under several keys, or has no working one, says more than any one key.
+        is_by_key = len(history.tried_keys) < 2 and (
+            job.options.any_of is None or self._has_working_key(job)
+        )
+        return own if own is not None and own is not circuit and is_by_key else history
 
     def _count_denial(self, circuit: Circuit, job: Job, probe: Probe | None, is_one: bool) -> None:
         """Each key may have credentials of its own. Without keys, only denied probes count."""

@@ -14,7 +14,7 @@ from ..._jobs.job import DUE, RUNNING, Job
 from ..gate import EPSILON
 
 # The promise is a probe within a second plus a tenth of the outage's length after it ends. These
-# leave room for late timers, and come to 73 probes in the first ten minutes.
+# leave room for late timers, and come to 92 probes in the first ten minutes.
 _BASE_GAP: Final = 0.5
 _GAP_PER_SECOND: Final = 0.06
 # Doubling from here to the base gap adds nine probes.
@@ -45,6 +45,7 @@ WearOf: TypeAlias = Callable[[Job], Wear]
 class Probe(NamedTuple):
     wear: Wear
     reach: int  # how far along the line it was found
+    makes_room: bool  # it is charged for, so that it ends and untried work can take its place
 
 
 class ProbeSchedule:
@@ -77,7 +78,9 @@ class ProbeSchedule:
 
     def _gap(self, now: float) -> float:
         elapsed = now - self.since
-        return min(self._first_gap + elapsed, _BASE_GAP + _GAP_PER_SECOND * elapsed, LONGEST_GAP)
+        return min(
+            self._first_gap + elapsed, max(_BASE_GAP, _GAP_PER_SECOND * elapsed), LONGEST_GAP
+        )
 
 
 class Probing:
@@ -96,11 +99,22 @@ class Probing:
         return self.schedule.fresh_due if self.expects_fresh else self.schedule.due
 
     def choose(
-        self, jobs: Iterable[Job], wear_of: WearOf, patience: float, now: float
+        self,
+        jobs: Iterable[Job],
+        retries: Iterable[Job],
+        wear_of: WearOf,
+        patience: float,
+        now: float,
     ) -> Job | None:
-        """The probe that is due. Once no task is untried, the others take turns for `patience`."""
+        """The probe that is due. Once no task is untried, the others take turns for `patience`.
+
+        `jobs` can start now, and `retries` soon.
+        """
         self._leaving = None
         job, wear, all_are_suspects = _least_worn(jobs, wear_of)
+        all_are_suspects = all_are_suspects and all(
+            wear_of(it).is_suspect for it in islice(retries, _SEARCH)
+        )
         takes_turns = not all_are_suspects and now < self._last_untried + patience
         was_untestable, self.is_untestable = (
             self.is_untestable,
@@ -125,7 +139,7 @@ class Probing:
         return self._leaving if self._leaving.state == DUE else asked
 
     def sent(self, job: Job, probe: Probe, now: float) -> None:
-        is_charged = self._leaving is not None and job.group.is_nested
+        is_charged = probe.makes_room or (self._leaving is not None and job.group.is_nested)
         if is_charged:  # like a suspect's, its failure shows nothing
             probe = probe._replace(wear=probe.wear._replace(is_suspect=True))
         self.in_flight[job] = probe
