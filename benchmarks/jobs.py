@@ -12,7 +12,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Container
 from contextlib import asynccontextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 import cuepool
-from cuepool import Pool, PoolError, Rate, http_transient
+from cuepool import Adaptive, Pool, PoolError, Rate, http_transient
 from tests import loops
 from tests.outages.services import BadItems, Flapping, Form, Outage, Service, StatusError, dead
 
@@ -55,6 +55,7 @@ class Job:
     bad: Container = ()  # the items that can never succeed
     host_of: Callable | None = None
     has_accounts: bool = False
+    is_adaptive: bool = False
     known_rate: Rate | None = None
     service_rate: float = math.inf
     downtime: list = field(default_factory=list)  # the faults that stop every call
@@ -122,15 +123,21 @@ def unknown_rate(draw, size, slots):
     return Job(name, lambda: [RateLimit(Form(429, 1), limit)], service_rate=limit)
 
 
+def unknown_rate_with_adaptive(draw, size, slots):
+    job = unknown_rate(draw, size, slots)
+    return replace(job, name=f"{job.name}, with Adaptive", is_adaptive=True)
+
+
 JOBS = [outage_and_bad_items, flapping, run_of_bad_items, dead_hosts, three_accounts]
-JOBS += [known_rate, unknown_rate]
+JOBS += [known_rate, unknown_rate, unknown_rate_with_adaptive]
 
 
 # A contender runs `call(item, host)` for each item, and returns the values by item.
 
 
 async def with_cuepool(job, call, size, slots):
-    pool = Pool.for_http(slots, per_key_concurrency=slots, rate=job.known_rate)
+    concurrency = Adaptive(slots) if job.is_adaptive else slots
+    pool = Pool.for_http(concurrency, per_key_concurrency=slots, rate=job.known_rate)
     key = cuepool.AnyOf(*ACCOUNTS) if job.has_accounts else job.host_of
     try:
         records = await pool.map_settled(

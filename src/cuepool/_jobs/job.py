@@ -90,7 +90,14 @@ NO_OPTIONS: Final = JobOptions()  # shared, so never changed
 class History:
     """What outages have shown of a job. Only one that has failed or gone as a probe has this."""
 
-    __slots__ = ("free_attempts", "is_in_bad_run", "is_suspect", "tried_keys", "unfit_keys")
+    __slots__ = (
+        "free_attempts",
+        "is_in_bad_run",
+        "is_suspect",
+        "tried_keys",
+        "unfit_keys",
+        "unreached",
+    )
 
     def __init__(self) -> None:
         self.free_attempts: set[int] = set()  # those that the retry policy does not count
@@ -98,6 +105,7 @@ class History:
         self.is_in_bad_run = False  # so have its neighbours in the input
         self.tried_keys: list[Hashable] = []  # of its `AnyOf`, the latest last
         self.unfit_keys: set[Hashable] = set()  # whose rates can never allow its cost
+        self.unreached = 0  # attempts that failed on a host which may not exist
 
 
 class Job:

@@ -7,8 +7,8 @@ Failures since the last answer make a run, and what comes next settles it:
 - If a task that was sent to find out fails too, the run is excused. Its attempts cost their tasks
   nothing, and nobody becomes a suspect.
 
-A witness is a failure with nothing else to explain it: a first attempt, and not on a host that may
-not exist. The more witnesses an outage has, the longer tasks wait for its end.
+A witness is a failure with nothing else to explain it: a task's first, other than those on hosts
+that may not exist. The more witnesses an outage has, the longer tasks wait for its end.
 """
 
 from __future__ import annotations

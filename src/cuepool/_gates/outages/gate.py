@@ -401,12 +401,10 @@ class OutageGate(Gate):
         is_confirmed = probing is not None and (
             circuit.run is None or (probe is not None and probe.wear == FRESH)
         )
-        may_not_exist = (
-            diagnosis.never_connected
-            and own not in (None, circuit)
-            and self.breakers.is_silent_among_others(job.key)
-        )
-        is_witness = job.attempt == 1 and not may_not_exist
+        history = job.need_history()
+        if diagnosis.never_connected and own not in (None, circuit):
+            history.unreached += self.breakers.is_silent_among_others(job.key)
+        is_witness = job.attempt == 1 + history.unreached
         if circuit.counts(job, party, start, diagnosis.never_connected, is_witness):
             circuit.note_evidence(is_witness, failure)
             if circuit is own:
