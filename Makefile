@@ -8,17 +8,20 @@ PYTEST = $(BIN)/python -m pytest -n $(WORKERS) --dist worksteal
 # The tests start hundreds of programs, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-all clients faults outages stubs lint docs coverage simulate \
-	mutate soak bench
+.PHONY: demo test test-quick grids test-all clients faults outages stubs lint docs coverage \
+	simulate mutate soak bench
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/webhooks.py $(ARGS)
 
 test: $(VENV)/has-test
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -m "not grid" $(ARGS)
 
 test-quick: $(VENV)/has-test
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -m "not grid and not slow" $(ARGS)
+
+grids: $(VENV)/has-test
+	$(PYTEST) -m grid $(ARGS)
 
 test-all: $(VENV)/has-test
 	$(PYTEST) --every-loop $(ARGS)

@@ -26,7 +26,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     for marker in [
-        "slow: a statistical grid or a long whole program, which CI runs on one Python only",
+        "grid: many simulated jobs that are judged by statistics, which `make grids` runs",
+        "slow: a long test or a whole program, which CI runs on one Python only",
         "posix: needs fork, signals, file modes or the like, so it is skipped on Windows",
     ]:
         config.addinivalue_line("markers", marker)

@@ -49,4 +49,4 @@ jobs:
           python-version: "3.13"
       - run: python -m pip install uv
       - run: uv pip install --system --editable ".[test]"
-      - run: python -m pytest -n 3 --dist worksteal -m "not slow"
+      - run: python -m pytest -n 3 --dist worksteal -m "not grid and not slow"

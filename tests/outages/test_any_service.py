@@ -367,7 +367,7 @@ class Excuses:
         return any(not calls or calls[0].start > instant for calls in unfinished)
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_any_job_ends_in_order_and_loses_no_good_item(seed):
     draw = random.Random(seed)
@@ -388,32 +388,6 @@ PLAIN_JOB = Job(
     has_breaker=True,
     has_retries=True,
 )
-RARE_DRAWS = {
-    "a stream whose whole window is dead hosts": (
-        replace(PLAIN_JOB, front=by_stream, slots=3, keys=KeyByHost(40, per_key=1)),
-        Trouble(
-            Outage(Form(502), 1.8, 301.8),
-            None,
-            frozenset([5, 8, 13, 14, 16, 30, *range(32, 38), 39]),
-            latency_spread=0,
-        ),
-    ),
-    "a run of unavailable items almost to the end": (
-        replace(PLAIN_JOB, front=by_wrapped, rate=50, has_retries=False),
-        Trouble(
-            Outage(Form(502), 0.568, 2.568),
-            BadItems(Form(503), range(147, 297)),
-            frozenset(),
-            latency_spread=0,
-        ),
-    ),
-}
-
-
-@pytest.mark.parametrize("name", RARE_DRAWS)
-async def test_a_job_that_has_to_give_up_loses_only_items_that_it_could_not_reach(name):
-    random.seed(0)
-    await check(*RARE_DRAWS[name])
 
 
 def trouble_of(downtime, bad=None, dead_hosts=(), latency_spread=0.5):
@@ -441,6 +415,14 @@ HARD_DRAWS = {
             dead_hosts=[4, 8, 11, 14, 15, 20, 21, 24, 25, 28, 29, 30, 32],
         ),
     ),
+    "a stream's whole window is dead hosts": (
+        replace(PLAIN_JOB, front=by_stream, slots=3, keys=KeyByHost(40, per_key=1)),
+        trouble_of(
+            Outage(Form(502), 1.8, 301.8),
+            dead_hosts=[5, 8, 13, 14, 16, 30, *range(32, 38), 39],
+            latency_spread=0,
+        ),
+    ),
     "a task that has only met dead hosts can witness an outage": (
         replace(PLAIN_JOB, front=by_each, slots=8, keys=AnyHost(9, 20), buffer=8, is_adaptive=True),
         trouble_of(
@@ -457,6 +439,13 @@ async def test_no_good_item_is_lost(name):
         random.seed(jitter_seed)
         outcome = await run_job(job.pool(), trouble.service(), job.size, job.front, **job.options())
         assert not outcome.failed & trouble.good_items(job)
+
+
+async def test_a_job_that_has_to_give_up_loses_only_items_that_it_could_not_reach():
+    random.seed(0)
+    job = replace(PLAIN_JOB, front=by_wrapped, rate=50, has_retries=False)
+    almost_to_the_end = BadItems(Form(503), range(147, 297))
+    await check(job, trouble_of(Outage(Form(502), 0.568, 2.568), almost_to_the_end, (), 0))
 
 
 async def check(job, trouble):

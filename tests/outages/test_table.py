@@ -150,7 +150,7 @@ async def test_a_task_without_retries_is_called_once_even_as_a_probe(form):
 # Flapping
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("period", [2, 10])
 @pytest.mark.parametrize("form", [Form(500), Form(502), Form(503), Form(503, 1), REFUSED], ids=repr)
 async def test_a_service_that_is_up_for_a_second_at_a_time_fails_hardly_any_task(form, period):
@@ -224,7 +224,7 @@ def without_breaker(concurrency):
     return Pool(concurrency, overload=http_overload, retry=RETRY)
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("make_pool", [Pool.for_http, without_breaker])
 @pytest.mark.parametrize("length", [40, 100, 600])
 async def test_a_run_of_refused_items_hardly_slows_an_adaptive_pool(length, make_pool):
@@ -333,7 +333,7 @@ async def serve(pool, service, hosts, gap):
     return await asyncio.gather(*calls, return_exceptions=True)
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize(("seed", "live_share"), [(0, 0.02), (1, 0.05), (2, 0.1)])
 async def test_frequent_calls_to_dead_hosts_fail_no_call_to_a_live_one(seed, live_share):
     draw = random.Random(seed)

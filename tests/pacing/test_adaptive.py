@@ -26,7 +26,7 @@ from .simulation import (
 )
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("seed", range(len(NOISES)))
 @pytest.mark.parametrize("changing", [False, True], ids=["steady", "changing"])
 @pytest.mark.parametrize("kind", KINDS)
@@ -35,7 +35,7 @@ def test_it_reaches_most_of_what_a_service_allows_with_few_refusals(kind, changi
     assert outcome.met, outcome
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -58,7 +58,7 @@ def test_it_does_so_at_the_edges_too(scenario):
     assert outcome.met, outcome
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("fault", FAULTS)
 def test_failures_that_load_does_not_cause_leave_it_close_to_a_fixed_pool(fault, seed):
@@ -66,7 +66,7 @@ def test_failures_that_load_does_not_cause_leave_it_close_to_a_fixed_pool(fault,
     assert comparison.met, comparison
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "trouble",
     [
@@ -167,7 +167,7 @@ BAD_LUCK = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("name", BAD_LUCK)
 def test_bad_luck_is_not_taken_for_a_limit(name):
     comparison = compare(BAD_LUCK[name])
@@ -190,7 +190,7 @@ async def test_a_service_that_queues_gets_the_calls_that_it_can_serve_during_a_h
     assert await seconds_with(Adaptive(200)) <= 1.5 * await seconds_with(200) + 10
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 def test_brownouts_cost_it_no_more_tasks_than_a_fixed_pool():
     brownouts = [Trouble("brownout", 0.5, 100, 3000, span=(1, 21), seed=it) for it in range(6)]
     runs = [compare(it) for it in brownouts]
@@ -220,7 +220,7 @@ def test_a_few_quick_calls_at_the_start_do_not_make_the_rest_look_queued(seed):
     assert comparison.met, comparison
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("latency", "transit", "seed"),
     [
@@ -235,13 +235,13 @@ def test_calls_that_bunch_up_on_their_way_to_a_rate_do_not_hide_it(latency, tran
     assert (outcome.share > 0.85, outcome.refused < 0.2, outcome.lost) == (True, True, 0), outcome
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("limit", [tenths / 10 for tenths in range(505, 525, 4)])
 def test_a_retry_that_rests_for_as_long_as_a_cut_lasts_is_not_refused_every_time(limit):
     assert simulate(Scenario("rate", limit, 0.1, retry_after=1, keyed=True)).lost == 0
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -256,13 +256,13 @@ def test_a_cap_that_falls_between_holds_is_not_taken_for_chance(scenario):
     assert outcome.refused < 0.05
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 def test_a_rate_that_looks_like_a_cap_is_followed_back_up():
     outcome = simulate(Scenario("rate", 423.6, 0.0872, 6000, changing=True, backoff=True))
     assert outcome.met, outcome
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 def test_a_rate_that_falls_between_holds_is_not_taken_for_chance():
     scenario = Scenario("rate", 50.2, 0.42, 6000, changing=True, refusal_time=0.1, retry_after=1)
     assert simulate(scenario).share > 0.7
@@ -314,7 +314,7 @@ async def test_a_refusal_from_before_an_idle_spell_can_come_after_it(caplog):
     assert not caplog.records
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.loops("asyncio")
 @pytest.mark.parametrize("adds", [False, True], ids=["map", "add"])
 @pytest.mark.parametrize("length", [8, 15, 25])
@@ -347,7 +347,7 @@ async def test_the_last_tasks_wait_out_a_quotas_minute_and_no_longer(length, los
     assert now() < 120
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("noise", ["none", "mild", "exponential"])
 def test_a_cap_whose_refusals_are_as_slow_as_calls_is_not_tested_too_often(noise):
     outcome = simulate(Scenario("cap", 100, 0.1, 6000, refusal_time=1, noise=noise))
@@ -355,13 +355,13 @@ def test_a_cap_whose_refusals_are_as_slow_as_calls_is_not_tested_too_often(noise
     assert outcome.refused < 0.15
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 def test_a_small_quota_costs_few_refusals():
     outcome = simulate_quota(Quota(60, most=50, minutes=100, phase=19))
     assert outcome.met, outcome
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("retry_after", [False, True])
 def test_it_finds_a_quota_that_resets_each_minute(retry_after):
     outcome = simulate_quota(Quota(600, phase=31, retry_after=retry_after))
@@ -481,7 +481,7 @@ async def test_timeouts_bring_it_down():
     assert timeouts < 600
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.loops("asyncio")
 @pytest.mark.parametrize(("cap", "timeout"), [(5, 2), (5, 10), (20, 2), (100, 2)])
 async def test_a_service_that_ignores_what_it_cannot_take_costs_no_task(cap, timeout):
@@ -508,7 +508,7 @@ async def test_it_comes_down_to_min_if_every_call_times_out():
     assert pool.stats().concurrency == 2
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.loops("asyncio")
 @pytest.mark.parametrize("trouble", ["errors", "stray timeouts", "slower calls", "two speeds"])
 async def test_trouble_that_load_does_not_cause_does_not_collapse_it(trouble):
@@ -529,7 +529,7 @@ async def test_trouble_that_load_does_not_cause_does_not_collapse_it(trouble):
     assert sum(limits[1000:]) / 3000 > 42
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.loops("asyncio")
 @pytest.mark.parametrize("share", [0.01, 0.05, 0.1, 0.2])
 async def test_refusals_that_come_at_any_pace_do_not_collapse_it(share):
@@ -544,7 +544,7 @@ async def test_refusals_that_come_at_any_pace_do_not_collapse_it(share):
     assert now() < 4000 / 20 * 2
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.loops("asyncio")
 @pytest.mark.parametrize("seed", range(30))
 async def test_whatever_the_service_does_every_task_ends_and_the_limit_stays_in_bounds(seed):
@@ -635,7 +635,7 @@ async def test_calls_that_take_no_time_run_to_the_end(front):
     assert now() < 0.01
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("limit", [20, 200])
 @pytest.mark.parametrize("seed", [1, 2])
 def test_a_quick_servers_burst_costs_few_refusals(limit, seed):
@@ -645,7 +645,7 @@ def test_a_quick_servers_burst_costs_few_refusals(limit, seed):
     assert simulate(scenario).met
 
 
-@pytest.mark.slow
+@pytest.mark.grid
 async def test_refusals_at_any_load_hold_a_quick_service_for_only_twenty_latencies():
     async def call(item):
         holds.append(pool.stats(keys=False).held_for)

@@ -12,7 +12,7 @@ from cuepool import Adaptive, Pool
 
 from .. import loops
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.grid
 
 TICK = 1 / 64
 
