@@ -142,8 +142,8 @@ async def test_a_pool_with_a_lower_limit_is_not_starved(shared, option, before, 
     starts.clear()
     await until(lambda: starts.count("strict") >= 2)
     starts.clear()
-    await until(lambda: starts.count("strict") >= 6)
-    assert starts.count("loose") >= 2
+    await until(lambda: starts.count("strict") >= 18)  # either can have six turns in a row
+    assert starts.count("loose") >= 5
     for job in jobs:
         job.cancel()
     await asyncio.wait(jobs)
