@@ -8,7 +8,7 @@ import math
 import os
 import random
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -184,9 +184,9 @@ def draw_job(draw):
 @dataclass(frozen=True)
 class Trouble:
     downtime: Outage | Flapping | None
-    bad: BadItems | None
-    dead_hosts: frozenset
-    latency_spread: float
+    bad: BadItems | None = None
+    dead_hosts: Set = frozenset()
+    latency_spread: float = 0.5
 
     def service(self):
         def latency(item):
@@ -390,43 +390,39 @@ PLAIN_JOB = Job(
 )
 
 
-def trouble_of(downtime, bad=None, dead_hosts=(), latency_spread=0.5):
-    return Trouble(downtime, bad, frozenset(dead_hosts), latency_spread)
-
-
 HARD_DRAWS = {
     "a wrapped function counts once for Adaptive": (
         replace(PLAIN_JOB, size=600, front=by_wrapped, slots=3, rate=50, is_adaptive=True),
-        trouble_of(Outage(Form(529), 0.89, 100.89), latency_spread=0),
+        Trouble(Outage(Form(529), 0.89, 100.89), latency_spread=0),
     ),
     "Adaptive does not keep the breaker closed through an outage of many keys": (
         replace(PLAIN_JOB, front=by_add, slots=8, keys=KeyByHost(40, 1), is_adaptive=True),
-        trouble_of(Outage(Form(503, 1), 1.724, 21.724), BadItems(Form(529), range(15, 300, 97))),
+        Trouble(Outage(Form(503, 1), 1.724, 21.724), BadItems(Form(529), range(15, 300, 97))),
     ),
     "bad items that hold every key make room for good ones": (
         replace(PLAIN_JOB, slots=20, keys=KeyByHost(9, per_key=1)),
-        trouble_of(Outage(Form(500), 0.673, 2.673), BadItems(Form(504), range(5, 300, 20))),
+        Trouble(Outage(Form(500), 0.673, 2.673), BadItems(Form(504), range(5, 300, 20))),
     ),
     "a window of dead hosts is no certain outage": (
         replace(PLAIN_JOB, size=600, front=by_generator, slots=8, keys=KeyByHost(40, 4), buffer=8),
-        trouble_of(
+        Trouble(
             Flapping(Form(529), 3, 7.6127),
             BadItems(Form(503), range(0, 600, 97)),
-            dead_hosts=[4, 8, 11, 14, 15, 20, 21, 24, 25, 28, 29, 30, 32],
+            dead_hosts={4, 8, 11, 14, 15, 20, 21, 24, 25, 28, 29, 30, 32},
         ),
     ),
     "a stream's whole window is dead hosts": (
         replace(PLAIN_JOB, front=by_stream, slots=3, keys=KeyByHost(40, per_key=1)),
-        trouble_of(
+        Trouble(
             Outage(Form(502), 1.8, 301.8),
-            dead_hosts=[5, 8, 13, 14, 16, 30, *range(32, 38), 39],
+            dead_hosts={5, 8, 13, 14, 16, 30, *range(32, 38), 39},
             latency_spread=0,
         ),
     ),
     "a task that has only met dead hosts can witness an outage": (
         replace(PLAIN_JOB, front=by_each, slots=8, keys=AnyHost(9, 20), buffer=8, is_adaptive=True),
-        trouble_of(
-            Outage(Form(502), 1.39, 301.39), BadItems(Form(400), range(14, 300, 20)), [1, 5, 7]
+        Trouble(
+            Outage(Form(502), 1.39, 301.39), BadItems(Form(400), range(14, 300, 20)), {1, 5, 7}
         ),
     ),
 }
@@ -445,7 +441,7 @@ async def test_a_job_that_has_to_give_up_loses_only_items_that_it_could_not_reac
     random.seed(0)
     job = replace(PLAIN_JOB, front=by_wrapped, rate=50, has_retries=False)
     almost_to_the_end = BadItems(Form(503), range(147, 297))
-    await check(job, trouble_of(Outage(Form(502), 0.568, 2.568), almost_to_the_end, (), 0))
+    await check(job, Trouble(Outage(Form(502), 0.568, 2.568), almost_to_the_end, latency_spread=0))
 
 
 async def check(job, trouble):

@@ -154,11 +154,13 @@ class OutageGate(Gate):
     def _open_if_stuck(self, circuit: Circuit, retry: Job, now: float) -> None:
         """All that can start has failed, and more work waits behind it."""
         host, breakers = self._host, self.breakers
+        if not breakers.guards(circuit):
+            return
         in_a_row = circuit.in_a_row(inf)
         if in_a_row and circuit is self._pool and circuit.is_unavailable and not circuit.in_flight:
             # An earlier blip may have made suspects of them, and those are in no run.
             in_a_row = max(in_a_row, retry.group.retrying)
-        if not breakers.guards(circuit) or in_a_row < FEW:
+        if in_a_row < FEW:
             return
         has_more = host.has_untried_work(circuit.key, retry) or (
             circuit is self._pool and retry.group.retrying >= breakers.failures
@@ -385,7 +387,8 @@ class OutageGate(Gate):
         now: float,
     ) -> None:
         own, diagnosis, probing = self._keys.by_key.get(job.key), failure.diagnosis, circuit.probing
-        party = self._party_of(circuit, job)
+        key = None if own is circuit else own
+        party = self._party_of(job, key)
         circuit.note_error(job, failure, now)
         is_charged = probing is not None and (
             probing.is_untestable or (probe is not None and probe.makes_room)
@@ -402,7 +405,7 @@ class OutageGate(Gate):
             circuit.run is None or (probe is not None and probe.wear == FRESH)
         )
         history = job.need_history()
-        if diagnosis.never_connected and own not in (None, circuit):
+        if diagnosis.never_connected and key is not None:
             history.unreached += self.breakers.is_silent_among_others(job.key)
         is_witness = job.attempt == 1 + history.unreached
         if circuit.counts(job, party, start, diagnosis.never_connected, is_witness):
@@ -414,14 +417,14 @@ class OutageGate(Gate):
         if is_confirmed:
             circuit.run = None  # whatever ends this outage, nobody will be blamed for it
 
-    def _party_of(self, circuit: Circuit, job: Job) -> Party:
-        """For the pool, all the failures of one key count as one."""
-        own, history = self._keys.by_key.get(job.key), job.need_history()
+    def _party_of(self, job: Job, key: Circuit | None) -> Party:
+        """The pool gives the job's `key`, since for it all the failures of one key count as one."""
+        history = job.need_history()
         # A task that fails under several keys, or has no working one, says more than any one key.
         is_by_key = len(history.tried_keys) < 2 and (
             job.options.any_of is None or self._has_working_key(job)
         )
-        return own if own is not None and own is not circuit and is_by_key else history
+        return key if key is not None and is_by_key else history
 
     def _count_denial(self, circuit: Circuit, job: Job, probe: Probe | None, is_one: bool) -> None:
         """Each key may have credentials of its own. Without keys, only denied probes count."""

@@ -14,10 +14,10 @@ from ..._jobs.job import DUE, RUNNING, Job
 from ..gate import EPSILON
 
 # The promise is a probe within a second plus a tenth of the outage's length after it ends. These
-# leave room for late timers, and come to 92 probes in the first ten minutes.
+# leave room for late timers, and come to 91 probes in the first ten minutes.
 _BASE_GAP: Final = 0.5
 _GAP_PER_SECOND: Final = 0.06
-# Doubling from here to the base gap adds nine probes.
+# Doubling from here to the base gap adds seven probes.
 _SHORTEST_GAP: Final = 0.001
 LONGEST_GAP: Final = 60.0
 # Soon, since what looks like an outage may be no more than a run of bad items.
